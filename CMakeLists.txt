@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.22)
+project(dunlin VERSION 0.1.0 LANGUAGES C)
+
+option(DUNLIN_TESTS "Build the tests" OFF)
+option(DUNLIN_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A contracted multiply-add rounds differently, and the compiler would choose where. See docs/architecture.md.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wformat=2
+    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes;-Wvla>")
+add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE _FILE_OFFSET_BITS=64 DUNLIN_VERSION="${PROJECT_VERSION}")
+if(DUNLIN_WERROR)
+    add_compile_options(-Werror)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+    json-c libpcre2-8 libutf8proc libxxhash libcrypto libcurl libevent libevent_pthreads libedit)
+
+file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS src/*.c)
+file(GLOB CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
+list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
+
+add_library(dunlin_core STATIC ${CORE_SOURCES})
+target_include_directories(dunlin_core PUBLIC src)
+target_link_libraries(dunlin_core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+
+if(CLI_SOURCES)
+    add_executable(dunlin ${CLI_SOURCES})
+    target_link_libraries(dunlin PRIVATE dunlin_core)
+    install(TARGETS dunlin)
+endif()
+
+if(DUNLIN_TESTS)
+    enable_testing()
+    include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,208 @@
+// The table of ops that a model is written over, and that each back end provides.
+//
+// A step is begin, then ops, then finish. Ops act on the rows of the step that was begun. They allocate
+// nothing and report nothing: a back end may only queue them, and any failure comes out of finish.
+//
+// A row's results never depend on the other rows of its step. docs/architecture.md says exactly what holds.
+//
+// One thread at a time may use a back end. It owns every object made from it, until it is destroyed.
+#pragma once
+
+#include <stddef.h>
+
+#include "backend/step.h"
+#include "base/error.h"
+#include "base/pool.h"
+#include "weights/types.h"
+
+typedef struct Backend Backend;
+
+// ---- Objects. A back end extends each by placing it first in a struct of its own. ----
+
+// Weights, repacked for the device without requantizing.
+typedef struct Matrix {
+    WeightType type;
+    int rows;    // outputs
+    int columns; // inputs
+} Matrix;
+
+// A few f32 weights: a norm, a bias, a convolution's taps.
+typedef struct Vector {
+    int length;
+} Vector;
+
+typedef enum RowsKind {
+    ROWS_VALUES,  // f32, one for each row of the step
+    ROWS_OPERAND, // the same rows, read only by matmuls without a norm, so kept in the form that those want
+    ROWS_OUTPUTS, // f32, one for each of the step's outputs
+} RowsKind;
+
+// Activations.
+typedef struct Rows {
+    RowsKind kind;
+    int width;
+} Rows;
+
+// What one layer remembers: pages of keys and values, or slots of recurrent state. The layout of a unit is
+// the back end's own. Units start with any finite contents, and need no clearing between sequences.
+typedef struct Store {
+    int unit_count;
+    size_t unit_size; // in bytes
+} Store;
+
+// ---- Ops ----
+
+// x / sqrt(mean(x^2) + epsilon) * weight. No weight, no norm.
+typedef struct Norm {
+    const Vector *weight;
+    float epsilon;
+} Norm;
+
+typedef struct Projection {
+    const Matrix *matrix;
+    const Vector *bias; // may be NULL
+    Rows *output;
+} Projection;
+
+typedef enum MatmulMode {
+    MATMUL_STORE, // each part's output = its product
+    MATMUL_ADD,   // each part's output += its product
+    MATMUL_GATE,  // two parts: the first's output, a ROWS_OPERAND, = silu(first product) * second product
+} MatmulMode;
+
+enum {
+    MATMUL_MAX_PARTS = 4
+};
+
+// Multiplies norm(input) by up to four matrices, which may differ in type. No output may be the input.
+// If the outputs are ROWS_OUTPUTS, the input is ROWS_VALUES and only the rows that the step names are read.
+typedef struct MatmulOp {
+    const Rows *input;
+    Norm norm;
+    MatmulMode mode;
+    int part_count;
+    Projection parts[MATMUL_MAX_PARTS];
+} MatmulOp;
+
+typedef struct AttentionShape {
+    int heads;
+    int kv_heads;  // query head h reads head h / (heads / kv_heads)
+    int head_size; // a multiple of 32, up to 256
+} AttentionShape;
+
+// Pair i of a head is its dimensions i and i + pairs, turned by frequencies[i] * position[axes[i]].
+// Dimensions from 2 * pairs on pass through. Both vectors have one entry a pair.
+typedef struct Rope {
+    const Vector *frequencies;
+    const Vector *axes; // 0, 1 or 2
+    float magnitude;    // multiplies cos and sin
+} Rope;
+
+// Norms each query and key head, turns them, writes the keys and values to the runs' pages, and attends over
+// the pages as stored. A run that does not commit still writes its pages: its history hides them later.
+typedef struct AttentionOp {
+    AttentionShape shape;
+    const Rows *query; // heads x head_size; if gated, each head's query is followed by its gate
+    const Rows *key;   // kv_heads x head_size
+    const Rows *value; // kv_heads x head_size
+    Norm query_norm;
+    Norm key_norm;
+    Rope rope;
+    float scale;
+    int window; // a key is seen if it lies fewer than this many tokens from the query; 0: no limit
+    bool gated; // the output is multiplied by sigmoid(gate)
+    Store *pages;
+    Rows *output; // ROWS_OPERAND, heads x head_size
+} AttentionOp;
+
+enum {
+    DELTA_TAPS = 4
+};
+
+typedef struct DeltaShape {
+    int key_heads;
+    int value_heads; // a multiple of key_heads
+    int head_size;   // of keys and values alike: 32, 64 or 128
+} DeltaShape;
+
+// The gated delta net. For each row in turn, with S the head's state (key x value):
+//   q, k, v = silu(causal convolution of mixed);  k /= sqrt(sum(k^2) + 1e-6);  q likewise, and / sqrt(size)
+//   S *= exp(decay_rate * softplus(decay + decay_bias));  S += k (sigmoid(strength) * (v - S'k))'
+//   output = output_norm(S'q) * silu(gate)
+typedef struct DeltaOp {
+    DeltaShape shape;
+    bool tiled_heads;         // value head j reads key head j % key_heads, and not j / (values per key)
+    const Rows *mixed;        // [queries | keys | values]
+    const Rows *gate;         // value_heads x head_size
+    const Rows *decay;        // value_heads
+    const Rows *strength;     // value_heads
+    const Vector *taps;       // [channel of mixed][DELTA_TAPS], the oldest row's tap first
+    const Vector *decay_rate; // value_heads, negative
+    const Vector *decay_bias; // value_heads
+    Norm output_norm;         // head_size
+    Store *states;
+    Rows *output; // ROWS_OPERAND, value_heads x head_size
+} DeltaOp;
+
+// ---- The table ----
+
+typedef struct BackendOps {
+    void (*destroy)(Backend *backend);
+
+    // Row r of the matrix is row row_order[r] of `weights`; NULL keeps the order. Both are only borrowed.
+    Matrix *(*create_matrix)(Backend *backend, const Weights *weights, const int32_t *row_order,
+                             Error *error);
+    Vector *(*create_vector)(Backend *backend, const float *values, int length, Error *error);
+    Rows *(*create_rows)(Backend *backend, RowsKind kind, int width, Error *error);
+
+    // The bytes of one page, or of one recurrent state, for planning memory before it is taken.
+    size_t (*page_size)(const Backend *backend, AttentionShape shape);
+    size_t (*state_size)(const Backend *backend, DeltaShape shape);
+    Store *(*create_pages)(Backend *backend, AttentionShape shape, int page_count, Error *error);
+    Store *(*create_states)(Backend *backend, DeltaShape shape, int slot_count, Error *error);
+
+    // Bytes that the back end could still take for more objects.
+    size_t (*free_memory)(Backend *backend);
+
+    // `step` is within the back end's limits, and is borrowed until finish.
+    void (*begin)(Backend *backend, const Step *step);
+    // Each row gets its token's row of `table`, or the embedding that it brought.
+    void (*embed)(Backend *backend, const Matrix *table, Rows *output);
+    // Between two ROWS_VALUES of one width. This is how a step hands out a layer's hidden state.
+    void (*copy)(Backend *backend, const Rows *input, Rows *output);
+    void (*matmul)(Backend *backend, const MatmulOp *op);
+    void (*attention)(Backend *backend, const AttentionOp *op);
+    void (*delta)(Backend *backend, const DeltaOp *op);
+    // Draws a token for each output by the step's samplings, if it has any. The logits stay as they are.
+    void (*sample)(Backend *backend, const Rows *logits);
+    // Waits for the step. `tokens` gets what sample drew, one an output; it may be NULL if nothing was drawn.
+    bool (*finish)(Backend *backend, int32_t *tokens, Error *error);
+
+    // Between steps. Rows are numbered as in the last step, and arrive as `count` x width floats.
+    bool (*read_rows)(Backend *backend, const Rows *rows, int first, int count, float *values, Error *error);
+    // Between steps. A unit's bytes, exactly: what is saved and then restored gives the same bits ever after.
+    bool (*save_unit)(Backend *backend, const Store *store, int unit, void *bytes, Error *error);
+    bool (*restore_unit)(Backend *backend, Store *store, int unit, const void *bytes, Error *error);
+} BackendOps;
+
+// The most that one step may hold. A back end sizes its scratch memory from these.
+typedef struct StepLimits {
+    int rows;
+    int generated_rows;
+    int runs;
+    int outputs;
+    int context; // history + row_count of any run
+    int changes; // LogitChanges, over all outputs
+} StepLimits;
+
+typedef struct BackendOptions {
+    StepLimits limits;
+    Pool *pool; // borrowed for the back end's life: it repacks weights, and the processor computes, on these
+    bool exact; // for tests: f32 activations, keys and values, and the plainest kernels
+} BackendOptions;
+
+struct Backend {
+    const BackendOps *ops;
+    BackendOptions options;
+    char name[96]; // for people: "cpu (AVX2, 8 threads)", "cuda (NVIDIA H100 80GB HBM3)"
+};

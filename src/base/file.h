@@ -1,0 +1,33 @@
+// Files and folders. Every error names its path.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+// A whole file, mapped read-only.
+typedef struct MappedFile {
+    const uint8_t *bytes; // owned; NULL for an empty file
+    size_t size;
+} MappedFile;
+
+bool file_map(const char *path, MappedFile *file, Error *error);
+void file_unmap(MappedFile *file);
+
+// Appends the whole file to `contents`.
+bool file_read(const char *path, Buffer *contents, Error *error);
+
+// Writes a file beside `path` and renames it, so that a reader sees the old contents or all of the new.
+bool file_replace(const char *path, const void *bytes, size_t size, mode_t mode, Error *error);
+
+// Makes `path` and any missing parents.
+bool folder_create(const char *path, mode_t mode, Error *error);
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+// The part after the last slash, borrowed from `path`.
+const char *path_name(const char *path);

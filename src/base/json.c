@@ -1,0 +1,187 @@
+#include "base/json.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/utf8.h"
+
+// json-c checks the structure. This pass checks the tokens, where it is lax.
+typedef struct Scan {
+    const char *text;
+    size_t length;
+    size_t at;
+} Scan;
+
+static char peek(const Scan *scan) {
+    if (scan->at < scan->length) {
+        return scan->text[scan->at];
+    }
+    return '\0';
+}
+
+static bool skip_one_of(Scan *scan, const char *characters) {
+    bool found = peek(scan) != '\0' && strchr(characters, peek(scan)) != NULL;
+    scan->at += found;
+    return found;
+}
+
+static bool skip_word(Scan *scan, const char *word) {
+    size_t size = strlen(word);
+    bool found = scan->length - scan->at >= size && memcmp(scan->text + scan->at, word, size) == 0;
+    scan->at += found ? size : 0;
+    return found;
+}
+
+static bool skip_digits(Scan *scan) {
+    size_t start = scan->at;
+    while (peek(scan) >= '0' && peek(scan) <= '9') {
+        scan->at++;
+    }
+    return scan->at > start;
+}
+
+// Each scanner returns what is wrong, or NULL.
+static const char *scan_string(Scan *scan) {
+    bool holds_nul = false;
+    while (scan->at < scan->length && peek(scan) != '"') {
+        if ((unsigned char)peek(scan) < 0x20) {
+            return "a control character in a string";
+        }
+        if (peek(scan) != '\\') {
+            scan->at++;
+        } else if (skip_word(scan, "\\u0000")) {
+            holds_nul = true;
+        } else {
+            scan->at += 2;
+        }
+    }
+    if (!skip_one_of(scan, "\"")) {
+        return "a string that does not end";
+    }
+    while (holds_nul && skip_one_of(scan, " \t\r\n")) {
+    }
+    return holds_nul && peek(scan) == ':' ? "a key that holds a NUL" : NULL;
+}
+
+static bool fits_64_bits(const char *digits, size_t count, bool negative) {
+    const char *limit = negative ? "9223372036854775808" : "18446744073709551615";
+    return count < strlen(limit) || (count == strlen(limit) && memcmp(digits, limit, count) <= 0);
+}
+
+static const char *scan_number(Scan *scan) {
+    bool negative = skip_one_of(scan, "-");
+    size_t start = scan->at;
+    if (!skip_digits(scan)) {
+        return "an unexpected character";
+    }
+    size_t integer_end = scan->at;
+    bool malformed = scan->text[start] == '0' && integer_end - start > 1;
+    if (skip_one_of(scan, ".")) {
+        malformed |= !skip_digits(scan);
+    }
+    if (skip_one_of(scan, "eE")) {
+        skip_one_of(scan, "+-");
+        malformed |= !skip_digits(scan);
+    }
+    if (malformed) {
+        return "a malformed number";
+    }
+    if (scan->at == integer_end && !fits_64_bits(scan->text + start, integer_end - start, negative)) {
+        return "an integer beyond 64 bits";
+    }
+    return NULL;
+}
+
+static bool check_tokens(const char *text, size_t length, Error *error) {
+    Scan scan = {.text = text, .length = length};
+    while (scan.at < length) {
+        if (skip_one_of(&scan, " \t\r\n{}[]:,") || skip_word(&scan, "true") || skip_word(&scan, "false") ||
+            skip_word(&scan, "null")) {
+            continue;
+        }
+        const char *fault = skip_one_of(&scan, "\"") ? scan_string(&scan) : scan_number(&scan);
+        if (fault != NULL) {
+            return error_set(error, ERROR_INVALID, "invalid JSON at byte %zu: %s", scan.at, fault);
+        }
+    }
+    return true;
+}
+
+static bool parse_structure(const char *text, size_t length, Json **value, Error *error) {
+    struct json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
+    if (tokener == NULL) {
+        return error_out_of_memory(error);
+    }
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    *value = json_tokener_parse_ex(tokener, text, (int)length);
+    size_t end = json_tokener_get_parse_end(tokener);
+    if (json_tokener_get_error(tokener) == json_tokener_continue) {
+        // A bare number or word is only known to be over when something follows it.
+        *value = json_tokener_parse_ex(tokener, "", 1);
+    }
+    enum json_tokener_error fault = json_tokener_get_error(tokener);
+    json_tokener_free(tokener);
+    if (fault != json_tokener_success) {
+        return error_set(error, ERROR_INVALID, "invalid JSON at byte %zu: %s", end,
+                         json_tokener_error_desc(fault));
+    }
+    return true;
+}
+
+bool json_parse(const char *text, size_t length, Json **value, Error *error) {
+    *value = NULL;
+    if (length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
+        text += 3;
+        length -= 3;
+    }
+    if (length > INT_MAX) {
+        return error_set(error, ERROR_INVALID, "the JSON is larger than 2 GB");
+    }
+    if (!utf8_is_valid(text, length)) {
+        return error_set(error, ERROR_INVALID, "invalid JSON: the text is not UTF-8");
+    }
+    return check_tokens(text, length, error) && parse_structure(text, length, value, error);
+}
+
+Json *json_read_object(const char *path, Error *error) {
+    MappedFile file;
+    if (!file_map(path, &file, error)) {
+        return NULL;
+    }
+    Json *value = NULL;
+    const char *text = file.size > 0 ? (const char *)file.bytes : "";
+    bool parsed = json_parse(text, file.size, &value, error) || error_prefix(error, "%s", path);
+    file_unmap(&file);
+    if (parsed && !json_object_is_type(value, json_type_object)) {
+        error_set(error, ERROR_INVALID, "%s: expected a JSON object", path);
+        json_object_put(value);
+        return NULL;
+    }
+    return value;
+}
+
+const char *json_text(Json *value, size_t *length) {
+    return json_object_to_json_string_length(value, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE,
+                                             length);
+}
+
+Json *json_member(const Json *object, const char *key) {
+    Json *member = NULL;
+    json_object_object_get_ex(object, key, &member);
+    return member;
+}
+
+const char *json_member_text(const Json *object, const char *key) {
+    Json *member = json_member(object, key);
+    return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
+}
+
+size_t json_length(const Json *array) {
+    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}
+
+bool json_is_number(const Json *value) {
+    return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
+}
