@@ -1,0 +1,42 @@
+"""Where the Python tests find the built programs and the recorded fixtures."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def repository() -> Path:
+    return REPOSITORY
+
+
+@pytest.fixture(scope="session")
+def fixtures_dir() -> Path:
+    return REPOSITORY / "tests" / "fixtures"
+
+
+@pytest.fixture(scope="session")
+def build_dir() -> Path:
+    return Path(os.environ.get("DUNLIN_BUILD", REPOSITORY / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def program(build_dir: Path) -> Callable[[str], Path]:
+    """Finds a built program, such as a probe, by name. A missing one fails the test: it is never skipped."""
+
+    def find(name: str) -> Path:
+        path = build_dir / name
+        if not path.is_file():
+            pytest.fail(f"{path} is not built: run `make test`, or set DUNLIN_BUILD", pytrace=False)
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def dunlin(program: Callable[[str], Path]) -> Path:
+    return program("dunlin")
