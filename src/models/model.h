@@ -1,0 +1,74 @@
+// A language model: described from a checkpoint, loaded onto a back end, and run one step at a time.
+//
+// The model holds weights and the stores that its layers remember in, and knows nothing of sequences: which
+// page and which slot is whose is the caller's business, and arrives with each step.
+#pragma once
+
+#include <stddef.h>
+
+#include "backend/ops.h"
+
+typedef struct Checkpoint Checkpoint;
+typedef struct Model Model;
+
+enum {
+    MODEL_MAX_LAYERS = 256
+};
+
+typedef enum StoreKind {
+    STORE_PAGES,  // keys and values: a unit is a page, and page n of every such store holds the same tokens
+    STORE_STATES, // a recurrent state: a unit is a slot
+} StoreKind;
+
+// What one layer keeps of a sequence.
+typedef struct LayerMemory {
+    StoreKind kind;
+    AttentionShape attention; // for STORE_PAGES
+    int window;               // for STORE_PAGES: tokens further back are never read; 0 if there is no limit
+    DeltaShape delta;         // for STORE_STATES
+} LayerMemory;
+
+// A plain value that owns nothing.
+typedef struct ModelDescription {
+    const char *family; // static: "qwen3_5", "qwen3", "qwen2" or "llama"
+    int vocabulary;     // logits to a row; the tokenizer may know fewer tokens
+    int hidden_size;    // floats to an embedding
+    int trained_context;
+    size_t parameter_count; // of the tensors that loading takes: no vision tower, a tied embedding once
+    size_t weight_size;     // the bytes of those tensors, as the checkpoint holds them
+    int layer_count;
+    LayerMemory layers[MODEL_MAX_LAYERS];
+} ModelDescription;
+
+// Checks the configuration and the shape of every tensor, and reads no weights. Errors name the file.
+bool model_describe(const Checkpoint *checkpoint, ModelDescription *description, Error *error);
+
+// The bytes that one more page, or one more slot, takes over all layers. 0 if no layer keeps that kind.
+size_t model_page_size(const ModelDescription *description, const Backend *backend);
+size_t model_state_size(const ModelDescription *description, const Backend *backend);
+
+// Puts the weights and one step's activations on the back end, which must outlive the model. The checkpoint
+// may be closed afterwards. The caller owns the result.
+Model *model_load(const Checkpoint *checkpoint, Backend *backend, Error *error);
+
+// What the model made on the back end stays there until that is closed. Takes NULL.
+void model_free(Model *model);
+
+// Borrowed for the model's life.
+const ModelDescription *model_description(const Model *model);
+
+// Makes every layer's store. Call it once, before the first step. Both counts are at least 1.
+bool model_create_stores(Model *model, int page_count, int slot_count, Error *error);
+
+// A layer's store, borrowed, for the back end's save_unit and restore_unit. The description gives its kind.
+Store *model_store(const Model *model, int layer);
+
+// From now on each step keeps its rows' hidden states as they leave `layer`. The back end owns the result.
+const Rows *model_tap(Model *model, int layer, Error *error);
+
+// Runs a step within the back end's limits, and waits for it. If the step has samplings, `tokens` gets one
+// token for each output; if not, it may be NULL. A token outside the vocabulary is an error.
+bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error);
+
+// The logits of the last step's outputs `first` to `first + count - 1`, as count x vocabulary floats.
+bool model_read_logits(Model *model, int first, int count, float *logits, Error *error);
