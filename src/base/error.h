@@ -10,6 +10,7 @@ typedef enum ErrorKind {
     ERROR_UNSUPPORTED, // the input is well formed, but Dunlin cannot run it
     ERROR_NOT_FOUND,
     ERROR_TOO_LONG, // a prompt does not fit the context
+    ERROR_BUSY,     // too much is waiting already; try again later
     ERROR_MEMORY,
     ERROR_SYSTEM, // the disk, the network or the device failed
 } ErrorKind;

@@ -1,0 +1,85 @@
+// The engine: one model, and a thread that takes all requests through it together.
+//
+// A reply depends on its request alone, whatever else is running and whatever the cache holds.
+// Between engine_open and engine_close, every function here may be called from any thread.
+#pragma once
+
+#include "backend/backend.h"
+#include "engine/request.h"
+#include "text/tokenizer.h"
+#include "weights/checkpoint.h"
+
+typedef struct Engine Engine;
+
+// Takes one line that the user should see, without its newline. It is called from the engine's threads.
+typedef struct Logger {
+    void (*write)(void *context, const char *line); // may be NULL
+    void *context;
+} Logger;
+
+// Zero means the default everywhere, except that `quant` is then QUANT_NONE. Strings are copied.
+typedef struct EngineOptions {
+    BackendKind backend;
+    int threads;
+    Quant quant;
+    int max_context;          // tokens; the memory plan may pick fewer
+    size_t max_memory;        // bytes
+    int max_sequences;        // requests that run at once; the others wait
+    const char *cache_folder; // for prompts and quantized copies; NULL: nothing is kept on disk
+    size_t max_cache_disk;    // bytes of prompts in that folder
+    bool no_disk_cache;       // keep no prompts there: what a cap of 0 bytes asks for
+    Logger logger;
+    // For tests: called in place of backend_open, and may lower the limits. The engine owns the result.
+    Backend *(*open_backend)(const BackendOptions *options, Error *error);
+} EngineOptions;
+
+// Fixed for the engine's life, and borrowed from it.
+typedef struct EngineFacts {
+    const char *name;    // the model's own, or else its file's or folder's
+    const char *family;  // "qwen3_5", "llama"
+    const char *backend; // for people: "cpu (AVX2, 8 threads)"
+    const char *notice;  // empty, or why a GPU stays unused; the user must be told
+    const char *budget;  // for people: how the memory is shared out, on one line
+    int context;         // the most tokens of a prompt and its reply together
+    int vocabulary;      // token ids are below this
+    size_t parameter_count;
+    size_t weight_size;
+    bool seeded;               // the weights are made up, so what the model says means nothing
+    SamplingSettings sampling; // what the model's makers recommend
+} EngineFacts;
+
+typedef struct EngineLoad {
+    int running;
+    int waiting;
+    // free + running + cached = total, always. A page that running requests share counts once.
+    int total_pages;
+    int free_pages;
+    int running_pages;
+    int cached_pages;
+    bool failed; // a step has failed and the device cannot go on: every request is refused from now on
+} EngineLoad;
+
+// Loads the model at `path`, a GGUF file or a folder, and starts the thread. The caller owns the result.
+Engine *engine_open(const char *path, const EngineOptions *options, Error *error);
+
+// Ends every request as cancelled, finishes writing the cache, and frees everything. Takes NULL.
+void engine_close(Engine *engine);
+
+// Borrowed for the engine's life, and safe to read from any thread.
+const EngineFacts *engine_facts(const Engine *engine);
+const Tokenizer *engine_tokenizer(const Engine *engine);
+const Checkpoint *engine_checkpoint(const Engine *engine);
+
+EngineLoad engine_load(Engine *engine);
+
+// Queues a request. Its listener may be called before this returns. A refused request gets 0 and no call:
+//   ERROR_INVALID   a token or a setting is out of range
+//   ERROR_TOO_LONG  the prompt leaves no room in the context for a reply
+//   ERROR_BUSY      the queue is full; trying again later may work
+RequestId engine_submit(Engine *engine, const Request *request, Error *error);
+
+// The request ends within one step, and until then a token may still arrive. Harmless if it has ended.
+void engine_cancel(Engine *engine, RequestId request);
+
+// One line for the log: what a request reused, from where, why no more, and how fast the rest went.
+void ending_describe(const Ending *ending, char *line, size_t size);
