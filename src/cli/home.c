@@ -1,0 +1,26 @@
+#include "cli/home.h"
+
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/file.h"
+
+char *home_path(const char *name, Error *error) {
+    const char *home = getenv("DUNLIN_HOME");
+    if (home != NULL && home[0] != '\0') {
+        return text_format(error, "%s/%s", home, name);
+    }
+    home = getenv("HOME");
+    if (home == NULL || home[0] == '\0') {
+        error_write(error, ERROR_NOT_FOUND, "neither DUNLIN_HOME nor HOME is set");
+        return NULL;
+    }
+    return text_format(error, "%s/.dunlin/%s", home, name);
+}
+
+bool home_create(Error *error) {
+    char *folder = home_path("", error);
+    bool created = folder != NULL && folder_create(folder, 0700, error);
+    free(folder);
+    return created;
+}

@@ -1,0 +1,60 @@
+#include "cli/model_options.h"
+
+static bool read_backend(const Flag *flag, const char *text, void *target, Error *error) {
+    static const BackendKind kinds[] = {BACKEND_AUTO, BACKEND_CPU, BACKEND_CUDA, BACKEND_METAL};
+    int index = 0;
+    if (!flag_choose(flag, text, &index, error)) {
+        return false;
+    }
+    *(BackendKind *)target = kinds[index];
+    return true;
+}
+
+static bool read_quant(const Flag *flag, const char *text, void *target, Error *error) {
+    static const Quant quants[] = {QUANT_AUTO, QUANT_NONE, QUANT_Q8, QUANT_Q4};
+    int index = 0;
+    if (!flag_choose(flag, text, &index, error)) {
+        return false;
+    }
+    *(Quant *)target = quants[index];
+    return true;
+}
+
+static bool read_optional_size(const Flag *flag, const char *text, void *target, Error *error) {
+    size_t size = 0;
+    bool read = flag_read_size(flag, text, &size, error);
+    *(OptionalNumber *)target = (OptionalNumber){.given = true, .value = (double)size};
+    return read;
+}
+
+const Flag model_flags[] = {
+    {"--model", "MODEL", "the model, in place of the first argument", flag_read_text,
+     .offset = offsetof(ModelOptions, name)},
+    {"--backend", "auto|cpu|cuda|metal", "where the model runs", read_backend,
+     .offset = offsetof(ModelOptions, backend), .initial = "auto"},
+    {"--force", NULL, "download a model that is too large for this machine", flag_read_switch,
+     .offset = offsetof(ModelOptions, force)},
+    {0},
+};
+
+const Flag engine_flags[] = {
+    {"--threads", "N", "processor threads (default: one a core)", flag_read_int,
+     .offset = offsetof(ModelOptions, threads), .minimum = 1, .maximum = 1024},
+    {"--quant", "auto|none|q8|q4", "how to shrink a 16-bit checkpoint", read_quant,
+     .offset = offsetof(ModelOptions, quant), .initial = "auto"},
+    {"--max-context", "SIZE", "the most tokens in a prompt and its reply (default: what fits)",
+     flag_read_size, .offset = offsetof(ModelOptions, max_context), .minimum = 2, .maximum = 1 << 30},
+    {"--max-memory", "SIZE", "the most memory to use (default: from the machine)", flag_read_size,
+     .offset = offsetof(ModelOptions, max_memory), .minimum = 1, .maximum = 0x1p50},
+    {"--max-cache-disk", "SIZE", "disk for prompts that were read; 0 keeps none", read_optional_size,
+     .offset = offsetof(ModelOptions, max_cache_disk)},
+    {0},
+};
+
+bool model_take_name(ModelOptions *options, Operands *operands, Error *error) {
+    if (options->name == NULL) {
+        options->name = operands_take(operands);
+    }
+    return options->name != NULL ||
+           error_set(error, ERROR_INVALID, "name a model: a GGUF file, a folder, OWNER/REPO or a short name");
+}

@@ -1,0 +1,28 @@
+// The flags that name a model and say how to run it, for every verb that needs them.
+#pragma once
+
+#include "cli/flags.h"
+#include "engine/engine.h"
+
+typedef struct ModelOptions {
+    const char *name; // borrowed from the command line
+    BackendKind backend;
+    bool force;
+
+    int threads;
+    Quant quant;
+    size_t max_context;
+    size_t max_memory;
+    OptionalNumber max_cache_disk;
+} ModelOptions;
+
+// Both fill a ModelOptions: the first what it takes to find a model, the second what it takes to run it.
+extern const Flag model_flags[];
+extern const Flag engine_flags[];
+
+// Takes the model's name from the first operand, unless --model gave it.
+bool model_take_name(ModelOptions *options, Operands *operands, Error *error);
+
+// Finds the model, downloading it if need be, and loads it. The caller owns the result.
+// Tells the user, on stderr, of a GPU that stays unused and of what the engine has to say.
+Engine *model_open(const ModelOptions *options, Error *error);

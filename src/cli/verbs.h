@@ -1,0 +1,17 @@
+// The verbs of the command line. Each is one file, one line here and one line in main.c's table.
+#pragma once
+
+#include "cli/flags.h"
+
+typedef struct Verb {
+    const char *name;
+    const char *alias;    // or NULL
+    const char *operands; // for help: "MODEL [PROMPT]"
+    const char *summary;
+    const char *examples;    // indented lines, each ending in a newline; or NULL
+    const FlagGroup *groups; // ends with a zeroed entry
+    size_t options_size;     // of the struct that the groups fill
+
+    // `options` is borrowed. On failure, the caller prints the error and exits with status 1.
+    bool (*run)(void *options, Operands *operands, Error *error);
+} Verb;
