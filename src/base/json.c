@@ -185,3 +185,19 @@ size_t json_length(const Json *array) {
 bool json_is_number(const Json *value) {
     return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
 }
+
+bool json_adopt(Json *object, const char *key, Json *value) {
+    if (object == NULL || value == NULL || json_object_object_add(object, key, value) != 0) {
+        json_object_put(value);
+        return false;
+    }
+    return true;
+}
+
+bool json_adopt_item(Json *array, Json *value) {
+    if (array == NULL || value == NULL || json_object_array_add(array, value) != 0) {
+        json_object_put(value);
+        return false;
+    }
+    return true;
+}

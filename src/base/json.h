@@ -33,3 +33,8 @@ const char *json_member_text(const Json *object, const char *key);
 size_t json_length(const Json *array);
 
 bool json_is_number(const Json *value);
+
+// Each hands a newly made `value` over to the container, and lets go of it on failure. A NULL container or
+// value counts as memory that ran out, so that calls can be chained and checked once.
+bool json_adopt(Json *object, const char *key, Json *value);
+bool json_adopt_item(Json *array, Json *value);
