@@ -1,0 +1,161 @@
+// The tokenizer in a GGUF file's metadata. The file names its split patterns and does not hold them.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "text/tokenizer_internal.h"
+#include "weights/checkpoint.h"
+
+#define WORD_PATTERN(letters, digits)                                                                        \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[" letters "]+|" digits "| ?[^\\s" letters           \
+    "\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+typedef struct Family {
+    const char *names[4]; // values of tokenizer.ggml.pre
+    const char *patterns[2];
+    Normalizer normalizer;
+    bool prefers_whole_words;
+    bool wants_bos; // unless the file says
+} Family;
+
+static const Family families[] = {
+    {.names = {"qwen35"}, .patterns = {WORD_PATTERN("\\p{L}\\p{M}", "\\p{N}")}, .normalizer = NORMALIZER_NFC},
+    {.names = {"qwen2", "deepseek-r1-qwen"},
+     .patterns = {WORD_PATTERN("\\p{L}", "\\p{N}")},
+     .normalizer = NORMALIZER_NFC},
+    {.names = {"llama-bpe", "llama3", "llama-v3"},
+     .patterns = {WORD_PATTERN("\\p{L}", "\\p{N}{1,3}")},
+     .prefers_whole_words = true,
+     .wants_bos = true},
+    {.names = {"smaug-bpe", "dbrx"}, .patterns = {WORD_PATTERN("\\p{L}", "\\p{N}{1,3}")}},
+    {.names = {"smollm", "starcoder", "refact"}, .patterns = {"\\p{N}", GPT2_PATTERN}},
+    {.names = {"gpt-2"}, .patterns = {GPT2_PATTERN}},
+};
+
+// Values of tokenizer.ggml.token_type.
+enum {
+    TYPE_NORMAL = 1,
+    TYPE_UNKNOWN = 2,
+    TYPE_CONTROL = 3,
+    TYPE_USER_DEFINED = 4,
+    TYPE_UNUSED = 5,
+};
+
+static const Family *find_family(const Metadata *metadata, Error *error) {
+    const char *model = metadata_text(metadata, "tokenizer.ggml.model", error);
+    if (model != NULL && strcmp(model, "gpt2") != 0) {
+        error_set(error, ERROR_UNSUPPORTED,
+                  "the tokenizer is \"%s\"; only byte-level BPE (\"gpt2\") is supported", model);
+        return NULL;
+    }
+    const char *name = model != NULL ? metadata_text(metadata, "tokenizer.ggml.pre", error) : NULL;
+    if (name == NULL) {
+        return NULL;
+    }
+    for (const Family *family = families; family < families + COUNT_OF(families); family++) {
+        for (size_t index = 0; index < COUNT_OF(family->names) && family->names[index] != NULL; index++) {
+            if (strcmp(family->names[index], name) == 0) {
+                return family;
+            }
+        }
+    }
+    error_set(error, ERROR_UNSUPPORTED, "the pre-tokenizer \"%s\" is not supported", name);
+    return NULL;
+}
+
+static bool adopt_family(Tokenizer *tokenizer, const Family *family, Error *error) {
+    tokenizer->normalizer = family->normalizer;
+    tokenizer->prefers_whole_words = family->prefers_whole_words;
+    tokenizer->wants_bos = family->wants_bos;
+    for (size_t index = 0; index < COUNT_OF(family->patterns) && family->patterns[index] != NULL; index++) {
+        if (!tokenizer_add_pattern(tokenizer, family->patterns[index], false, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void set_token(Tokenizer *tokenizer, int32_t id, Spelling spelling, int64_t type) {
+    if (type == TYPE_CONTROL || type == TYPE_UNKNOWN) {
+        vocabulary_set_added(tokenizer, id, spelling, TOKEN_SPECIAL);
+    } else if (type == TYPE_USER_DEFINED) {
+        vocabulary_set_added(tokenizer, id, spelling, 0);
+    } else if (type != TYPE_UNUSED) {
+        vocabulary_set_word(tokenizer, id, spelling);
+    }
+}
+
+static bool read_tokens(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
+    const char *types_key = "tokenizer.ggml.token_type";
+    int count = 0;
+    Spelling *spellings = metadata_strings(metadata, "tokenizer.ggml.tokens", &count, error);
+    bool fine = spellings != NULL && vocabulary_reserve(tokenizer, count, error);
+    int64_t *types = NULL;
+    if (fine && metadata_has(metadata, types_key)) {
+        int type_count = 0;
+        types = metadata_integers(metadata, types_key, &type_count, error);
+        fine = types != NULL &&
+               (type_count == count || error_set(error, ERROR_INVALID, "%s has %d items for %d tokens",
+                                                 types_key, type_count, count));
+    }
+    for (int32_t id = 0; fine && id < count; id++) {
+        set_token(tokenizer, id, spellings[id], types != NULL ? types[id] : TYPE_NORMAL);
+    }
+    free(types);
+    free(spellings);
+    return fine;
+}
+
+static bool read_merges(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
+    int count = 0;
+    Spelling *lines = metadata_strings(metadata, "tokenizer.ggml.merges", &count, error);
+    bool fine = lines != NULL && vocabulary_index(tokenizer, (size_t)count, error);
+    Buffer scratch = {0};
+    for (int index = 0; fine && index < count; index++) {
+        fine = vocabulary_add_merge_line(tokenizer, lines[index], &scratch, error);
+    }
+    buffer_free(&scratch);
+    free(lines);
+    return fine;
+}
+
+static bool read_id(const Tokenizer *tokenizer, const Metadata *metadata, const char *key, int32_t *id,
+                    Error *error) {
+    int64_t value = TOKEN_NONE;
+    bool fine = !metadata_has(metadata, key) || metadata_integer(metadata, key, &value, error);
+    *id = tokenizer_checked_id(tokenizer, value);
+    return fine;
+}
+
+static bool read_roles(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
+    int32_t end_of_turn = TOKEN_NONE;
+    int32_t end_of_message = TOKEN_NONE;
+    if (!read_id(tokenizer, metadata, "tokenizer.ggml.bos_token_id", &tokenizer->bos, error) ||
+        !read_id(tokenizer, metadata, "tokenizer.ggml.eos_token_id", &tokenizer->eos, error) ||
+        !read_id(tokenizer, metadata, "tokenizer.ggml.eot_token_id", &end_of_turn, error) ||
+        !read_id(tokenizer, metadata, "tokenizer.ggml.eom_token_id", &end_of_message, error)) {
+        return false;
+    }
+    tokenizer_add_usual_ends(tokenizer);
+    tokenizer_add_end(tokenizer, end_of_turn);
+    tokenizer_add_end(tokenizer, end_of_message);
+    const char *key = "tokenizer.ggml.add_bos_token";
+    return !metadata_has(metadata, key) || metadata_flag(metadata, key, &tokenizer->wants_bos, error);
+}
+
+Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error) {
+    const Metadata *metadata = checkpoint_metadata(checkpoint);
+    if (metadata == NULL) {
+        return tokenizer_load_folder(checkpoint_folder(checkpoint), error);
+    }
+    const Family *family = find_family(metadata, error);
+    Tokenizer *tokenizer = family != NULL ? tokenizer_create(error) : NULL;
+    if (tokenizer == NULL || !adopt_family(tokenizer, family, error) ||
+        !read_tokens(tokenizer, metadata, error) || !read_merges(tokenizer, metadata, error) ||
+        !read_roles(tokenizer, metadata, error)) {
+        error_prefix(error, "%s", checkpoint_path(checkpoint));
+        tokenizer_free(tokenizer);
+        return NULL;
+    }
+    return tokenizer;
+}

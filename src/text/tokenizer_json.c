@@ -1,0 +1,308 @@
+// The tokenizer in a Hugging Face folder. A step that would change the tokens, and that Dunlin lacks, is an
+// error: a tokenizer that is nearly right makes a model quietly worse.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/numbers.h"
+#include "text/tokenizer_internal.h"
+
+static bool member_is(const Json *object, const char *key, const char *text) {
+    const char *value = json_member_text(object, key);
+    return value != NULL && strcmp(value, text) == 0;
+}
+
+static bool member_flag(const Json *object, const char *key, bool otherwise) {
+    Json *member = json_member(object, key);
+    return json_object_is_type(member, json_type_boolean) ? json_object_get_boolean(member) : otherwise;
+}
+
+static bool refuse_step(const char *stage, const Json *step, Error *error) {
+    const char *type = json_member_text(step, "type");
+    return error_set(error, ERROR_UNSUPPORTED, "the %s \"%s\" is not supported; only byte-level BPE is",
+                     stage, type != NULL ? type : "");
+}
+
+// ---- The steps around the vocabulary
+
+typedef struct Pipeline {
+    Tokenizer *tokenizer;
+    bool byte_level; // the ByteLevel pre-tokenizer has been read
+    Error *error;
+} Pipeline;
+
+typedef bool StepReader(Pipeline *pipeline, const Json *step);
+
+// A stage is null, one step, or a Sequence that holds more under `list_key`.
+static bool read_steps(Pipeline *pipeline, const Json *stage, const char *list_key, StepReader *read) {
+    if (!member_is(stage, "type", "Sequence")) {
+        return stage == NULL || read(pipeline, stage);
+    }
+    Json *steps = json_member(stage, list_key);
+    for (size_t index = 0; index < json_length(steps); index++) {
+        if (!read_steps(pipeline, json_object_array_get_idx(steps, index), list_key, read)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool read_normalizer(Pipeline *pipeline, const Json *step) {
+    static const char *const names[] = {[NORMALIZER_NFC] = "NFC",
+                                        [NORMALIZER_NFD] = "NFD",
+                                        [NORMALIZER_NFKC] = "NFKC",
+                                        [NORMALIZER_NFKD] = "NFKD"};
+    for (Normalizer form = NORMALIZER_NFC; form < COUNT_OF(names); form++) {
+        if (member_is(step, "type", names[form]) && pipeline->tokenizer->normalizer == NORMALIZER_NONE) {
+            pipeline->tokenizer->normalizer = form;
+            return true;
+        }
+    }
+    return refuse_step("normalizer", step, pipeline->error);
+}
+
+static bool read_split(Pipeline *pipeline, const Json *step) {
+    const char *pattern = json_member_text(json_member(step, "pattern"), "Regex");
+    bool drops_gaps = member_is(step, "behavior", "Removed") && member_flag(step, "invert", false);
+    if (pattern == NULL || !(drops_gaps || member_is(step, "behavior", "Isolated"))) {
+        return error_set(pipeline->error, ERROR_UNSUPPORTED,
+                         "only a Split that isolates the matches of a Regex is supported");
+    }
+    return tokenizer_add_pattern(pipeline->tokenizer, pattern, drops_gaps, pipeline->error);
+}
+
+static bool read_pre_tokenizer(Pipeline *pipeline, const Json *step) {
+    if (pipeline->byte_level) {
+        return error_set(pipeline->error, ERROR_UNSUPPORTED,
+                         "a pre-tokenizer after ByteLevel is not supported");
+    }
+    if (member_is(step, "type", "Split")) {
+        return read_split(pipeline, step);
+    }
+    if (member_is(step, "type", "Digits")) {
+        const char *pattern = member_flag(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
+        return tokenizer_add_pattern(pipeline->tokenizer, pattern, false, pipeline->error);
+    }
+    if (!member_is(step, "type", "ByteLevel")) {
+        return refuse_step("pre-tokenizer", step, pipeline->error);
+    }
+    if (member_flag(step, "add_prefix_space", false)) {
+        return error_set(pipeline->error, ERROR_UNSUPPORTED, "add_prefix_space is not supported");
+    }
+    pipeline->byte_level = true;
+    return !member_flag(step, "use_regex", true) ||
+           tokenizer_add_pattern(pipeline->tokenizer, GPT2_PATTERN, false, pipeline->error);
+}
+
+// All that matters here is whether a token goes before the text.
+static bool read_post_processor(Pipeline *pipeline, const Json *step) {
+    Json *parts = json_member(step, "single");
+    Json *first = json_length(parts) > 0 ? json_object_array_get_idx(parts, 0) : NULL;
+    const char *name = json_member_text(json_member(first, "SpecialToken"), "id");
+    if (name != NULL) {
+        pipeline->tokenizer->bos = tokenizer_find(pipeline->tokenizer, name);
+        pipeline->tokenizer->wants_bos = true;
+    }
+    return true;
+}
+
+// ---- The vocabulary
+
+static bool check_model(const Json *model, Error *error) {
+    if (json_member(model, "type") != NULL && !member_is(model, "type", "BPE")) {
+        return refuse_step("model", model, error);
+    }
+    if (!json_object_is_type(json_member(model, "vocab"), json_type_object) ||
+        !json_object_is_type(json_member(model, "merges"), json_type_array)) {
+        return error_set(error, ERROR_INVALID, "expected a model with a vocab and merges");
+    }
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t index = 0; index < COUNT_OF(affixes); index++) {
+        if (json_member(model, affixes[index]) != NULL && !member_is(model, affixes[index], "")) {
+            return error_set(error, ERROR_UNSUPPORTED, "%s is not supported", affixes[index]);
+        }
+    }
+    return true;
+}
+
+static Spelling spelling_of(Json *string) {
+    return (Spelling){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
+}
+
+static bool note_id(const char *name, const Json *id, int64_t *size, Error *error) {
+    int64_t value = json_object_get_int64(id);
+    if (!json_object_is_type(id, json_type_int) || value < 0 || value >= TOKENIZER_MAX_SIZE) {
+        return error_set(error, ERROR_INVALID, "the token \"%.60s\" has no valid id", name);
+    }
+    *size = value < *size ? *size : value + 1;
+    return true;
+}
+
+static bool measure_vocabulary(const Json *words, const Json *added, int64_t *size, Error *error) {
+    struct json_object_iter word;
+    json_object_object_foreachC(words, word) {
+        if (!note_id(word.key, word.val, size, error)) {
+            return false;
+        }
+    }
+    for (size_t index = 0; index < json_length(added); index++) {
+        Json *token = json_object_array_get_idx(added, index);
+        const char *content = json_member_text(token, "content");
+        if (content == NULL) {
+            return error_set(error, ERROR_INVALID, "added token %zu has no content", index);
+        }
+        if (!note_id(content, json_member(token, "id"), size, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static uint32_t added_flags(const Json *token) {
+    uint32_t flags = (member_flag(token, "lstrip", false) ? TOKEN_STRIPS_LEFT : 0) |
+                     (member_flag(token, "rstrip", false) ? TOKEN_STRIPS_RIGHT : 0) |
+                     (member_flag(token, "single_word", false) ? TOKEN_WHOLE_WORD : 0);
+    // Special tokens are always found in the text as it was given, where the plain ranges apply.
+    if (member_flag(token, "special", false)) {
+        return flags | TOKEN_SPECIAL;
+    }
+    return flags | (member_flag(token, "normalized", true) ? TOKEN_NORMALIZED : 0);
+}
+
+static bool read_tokens(Tokenizer *tokenizer, const Json *words, const Json *added, Error *error) {
+    int64_t size = 0;
+    if (!measure_vocabulary(words, added, &size, error) || !vocabulary_reserve(tokenizer, size, error)) {
+        return false;
+    }
+    struct json_object_iter word;
+    json_object_object_foreachC(words, word) {
+        int32_t id = json_object_get_int(word.val);
+        if (tokenizer->tokens[id].length > 0) {
+            return error_set(error, ERROR_INVALID, "two tokens have the id %d", id);
+        }
+        vocabulary_set_word(tokenizer, id, (Spelling){word.key, strlen(word.key)});
+    }
+    for (size_t index = 0; index < json_length(added); index++) {
+        Json *token = json_object_array_get_idx(added, index);
+        vocabulary_set_added(tokenizer, json_object_get_int(json_member(token, "id")),
+                             spelling_of(json_member(token, "content")), added_flags(token));
+    }
+    return true;
+}
+
+// Older files write "LEFT RIGHT", and newer ones ["LEFT", "RIGHT"].
+static bool read_merge(Tokenizer *tokenizer, Json *merge, Buffer *scratch, Error *error) {
+    if (json_object_is_type(merge, json_type_string)) {
+        return vocabulary_add_merge_line(tokenizer, spelling_of(merge), scratch, error);
+    }
+    Json *left = json_length(merge) == 2 ? json_object_array_get_idx(merge, 0) : NULL;
+    Json *right = left != NULL ? json_object_array_get_idx(merge, 1) : NULL;
+    if (!json_object_is_type(left, json_type_string) || !json_object_is_type(right, json_type_string)) {
+        return error_set(error, ERROR_INVALID, "a merge is not a pair of strings");
+    }
+    return vocabulary_add_merge(tokenizer, spelling_of(left), spelling_of(right), scratch, error);
+}
+
+static bool read_merges(Tokenizer *tokenizer, const Json *merges, Error *error) {
+    size_t count = json_length(merges);
+    bool fine = vocabulary_index(tokenizer, count, error);
+    Buffer scratch = {0};
+    for (size_t index = 0; fine && index < count; index++) {
+        fine = read_merge(tokenizer, json_object_array_get_idx(merges, index), &scratch, error);
+    }
+    buffer_free(&scratch);
+    return fine;
+}
+
+static bool read_definition(Tokenizer *tokenizer, const Json *root, Error *error) {
+    Pipeline pipeline = {.tokenizer = tokenizer, .error = error};
+    Json *model = json_member(root, "model");
+    if (!check_model(model, error) ||
+        !read_steps(&pipeline, json_member(root, "normalizer"), "normalizers", read_normalizer) ||
+        !read_steps(&pipeline, json_member(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer)) {
+        return false;
+    }
+    if (!pipeline.byte_level) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "no ByteLevel pre-tokenizer; only byte-level BPE is supported");
+    }
+    tokenizer->prefers_whole_words = member_flag(model, "ignore_merges", false);
+    return read_tokens(tokenizer, json_member(model, "vocab"), json_member(root, "added_tokens"), error) &&
+           read_merges(tokenizer, json_member(model, "merges"), error) &&
+           read_steps(&pipeline, json_member(root, "post_processor"), "processors", read_post_processor);
+}
+
+// ---- The special tokens' roles
+
+// A model's or a generation's configuration gives one id or a list of them.
+static void read_listed_ids(Tokenizer *tokenizer, const Json *config) {
+    Json *bos = json_member(config, "bos_token_id");
+    if (tokenizer->bos == TOKEN_NONE && json_is_number(bos)) {
+        tokenizer->bos = tokenizer_checked_id(tokenizer, json_object_get_int64(bos));
+    }
+    Json *ends = json_member(config, "eos_token_id");
+    size_t listed = json_length(ends);
+    for (size_t index = 0; index < (listed > 0 ? listed : 1); index++) {
+        Json *end = listed > 0 ? json_object_array_get_idx(ends, index) : ends;
+        int32_t id = tokenizer_checked_id(tokenizer, json_is_number(end) ? json_object_get_int64(end) : -1);
+        tokenizer_add_end(tokenizer, id);
+        tokenizer->eos = tokenizer->eos != TOKEN_NONE ? tokenizer->eos : id;
+    }
+}
+
+static void read_model_config(Tokenizer *tokenizer, const Json *config) {
+    read_listed_ids(tokenizer, config);
+    read_listed_ids(tokenizer, json_member(config, "text_config"));
+}
+
+// A role is a string, an object with a content, or null for "this model has none".
+static void read_role(const Tokenizer *tokenizer, const Json *config, const char *key, int32_t *id) {
+    Json *role = NULL;
+    if (json_object_object_get_ex(config, key, &role)) {
+        const char *text = json_member_text(config, key);
+        text = text != NULL ? text : json_member_text(role, "content");
+        *id = text != NULL ? tokenizer_find(tokenizer, text) : TOKEN_NONE;
+    }
+}
+
+static void read_tokenizer_config(Tokenizer *tokenizer, const Json *config) {
+    if (!tokenizer->wants_bos) {
+        read_role(tokenizer, config, "bos_token", &tokenizer->bos);
+        tokenizer->wants_bos = member_flag(config, "add_bos_token", false);
+    }
+    read_role(tokenizer, config, "eos_token", &tokenizer->eos);
+}
+
+static bool read_optional(Tokenizer *tokenizer, const char *folder, const char *name,
+                          void (*read)(Tokenizer *tokenizer, const Json *config), Error *error) {
+    char *path = text_format(error, "%s/%s", folder, name);
+    bool absent = path != NULL && !path_exists(path);
+    Json *config = path != NULL && !absent ? json_read_object(path, error) : NULL;
+    bool found = config != NULL;
+    if (found) {
+        read(tokenizer, config);
+    }
+    json_object_put(config);
+    free(path);
+    return found || absent;
+}
+
+Tokenizer *tokenizer_load_folder(const char *folder, Error *error) {
+    char *path = text_format(error, "%s/tokenizer.json", folder);
+    Json *root = path != NULL ? json_read_object(path, error) : NULL;
+    Tokenizer *tokenizer = root != NULL ? tokenizer_create(error) : NULL;
+    bool loaded = tokenizer != NULL &&
+                  (read_definition(tokenizer, root, error) || error_prefix(error, "%s", path)) &&
+                  read_optional(tokenizer, folder, "generation_config.json", read_listed_ids, error) &&
+                  read_optional(tokenizer, folder, "config.json", read_model_config, error) &&
+                  read_optional(tokenizer, folder, "tokenizer_config.json", read_tokenizer_config, error);
+    json_object_put(root);
+    free(path);
+    if (!loaded) {
+        tokenizer_free(tokenizer);
+        return NULL;
+    }
+    tokenizer_add_usual_ends(tokenizer);
+    return tokenizer;
+}
