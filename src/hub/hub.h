@@ -30,3 +30,31 @@ typedef struct HubOptions {
 // The path of the model's folder or GGUF file (the first, if it is split), which the caller frees.
 // Fetches what is missing. Without `refresh`, a model that is whole on disk needs no network.
 char *hub_resolve(const char *name, const HubOptions *options, Error *error);
+
+// A model in the cache, whoever downloaded it.
+typedef struct HubModel {
+    char *name;    // owned; OWNER/REPO[:VARIANT], as hub_resolve takes it
+    char *path;    // owned; NULL for what interrupted downloads have left in a repository
+    uint64_t size; // of the files that Dunlin reads
+    int64_t time;  // when the newest of them was written, in Unix seconds
+} HubModel;
+
+// A zeroed list is empty.
+typedef struct HubModels {
+    HubModel *items; // owned, in the order of their names
+    size_t count;
+} HubModels;
+
+// The caller frees `models`, after a failure too.
+bool hub_list(HubModels *models, Error *error);
+void hub_models_free(HubModels *models);
+
+// Deletes a variant's files from every revision, or the whole repository if the name has no variant.
+bool hub_remove(const char *name, uint64_t *freed, Error *error);
+
+typedef struct SizeText {
+    char text[16];
+} SizeText;
+
+// "269 MB" or "16.5 GB", in powers of 1,000, as the hub's pages count.
+SizeText size_text(uint64_t bytes);

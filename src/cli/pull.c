@@ -1,0 +1,131 @@
+#include "cli/pull.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "hub/hub.h"
+
+enum {
+    BAR_CELLS = 30
+};
+
+// On a terminal, one line that is redrawn. In a log, a line for each tenth of the way.
+typedef struct Meter {
+    const char *name;
+    bool on_terminal;
+    bool line_is_open;
+    int tenths; // the last that was logged
+    double started;
+    double drawn;
+} Meter;
+
+static int terminal_columns(void) {
+    struct winsize window;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+}
+
+static void describe(const HubProgress *progress, double seconds, Buffer *text) {
+    buffer_printf(text, "%3d%%  %s of %s", (int)(progress->done * 100 / progress->total),
+                  size_text(progress->done).text, size_text(progress->total).text);
+    if (seconds < 0.5 || progress->received == 0) {
+        return;
+    }
+    double rate = (double)progress->received / seconds;
+    buffer_printf(text, "  %s/s", size_text((uint64_t)rate).text);
+    if (progress->done < progress->total) {
+        int left = (int)fmin(ceil((double)(progress->total - progress->done) / rate), 1e6);
+        buffer_printf(text, "  %d:%02d left", left / 60, left % 60);
+    }
+}
+
+// A line that wrapped could not be redrawn, so the bar gives way on a narrow terminal.
+static void draw_bar(const HubProgress *progress, const char *figures) {
+    int columns = terminal_columns() - 1;
+    int cells = min_int(BAR_CELLS, columns - 52);
+    Buffer line = {0};
+    if (cells > 0) {
+        int filled = (int)((double)progress->done / (double)progress->total * cells);
+        buffer_append_text(&line, "[");
+        for (int cell = 0; cell < cells; cell++) {
+            buffer_append_byte(&line, cell < filled ? '#' : '-');
+        }
+        buffer_append_text(&line, "] ");
+    }
+    buffer_append_text(&line, figures);
+    (void)fprintf(stderr, "\r%-*.*s", columns, columns, buffer_text(&line));
+    buffer_free(&line);
+}
+
+static void show_progress(void *context, const HubProgress *progress) {
+    Meter *meter = context;
+    double now = clock_seconds();
+    if (meter->started == 0) {
+        meter->started = now;
+        (void)fprintf(stderr, "Downloading %s (%s)\n", meter->name, size_text(progress->total).text);
+    }
+    if (progress->total == 0) {
+        return;
+    }
+    int tenths = (int)((double)progress->done / (double)progress->total * 10);
+    if (tenths <= meter->tenths && !(meter->on_terminal && now - meter->drawn >= 0.1)) {
+        return;
+    }
+    Buffer figures = {0};
+    describe(progress, now - meter->started, &figures);
+    if (meter->on_terminal) {
+        draw_bar(progress, buffer_text(&figures));
+    } else {
+        (void)fprintf(stderr, "%s\n", buffer_text(&figures));
+    }
+    buffer_free(&figures);
+    meter->line_is_open = meter->on_terminal;
+    meter->tenths = tenths;
+    meter->drawn = now;
+}
+
+static void close_line(Meter *meter) {
+    if (meter->line_is_open) {
+        (void)fputc('\n', stderr);
+    }
+    meter->line_is_open = false;
+}
+
+static void show_notice(void *context, const char *line) {
+    close_line(context);
+    (void)fprintf(stderr, "dunlin: %s\n", line);
+}
+
+static char *resolve(const char *name, const Device *device, bool force, bool refresh, Error *error) {
+    Meter meter = {.name = name, .on_terminal = isatty(STDERR_FILENO)};
+    HubOptions options = {
+        .memory = device->memory,
+        .force = force,
+        .refresh = refresh,
+        .context = &meter,
+        .on_progress = show_progress,
+        .on_notice = show_notice,
+    };
+    char *path = hub_resolve(name, &options, error);
+    close_line(&meter);
+    return path;
+}
+
+char *cli_locate_model(const char *name, const Device *device, bool force, Error *error) {
+    return resolve(name, device, force, false, error);
+}
+
+bool cli_pull(const char *name, const Device *device, bool force, Error *error) {
+    char *path = resolve(name, device, force, true, error);
+    if (path == NULL) {
+        return false;
+    }
+    printf("%s\n", path);
+    free(path);
+    return true;
+}

@@ -1,0 +1,78 @@
+#include "hub/name.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/buffer.h"
+#include "base/numbers.h"
+
+static const struct {
+    const char *name;
+    const char *meaning;
+} short_names[] = {
+    {"qwen3.8:27b", "lmstudio-community/Qwen3.8-27B-GGUF:Q4_K_M"},
+    {"qwen3.6:27b", "unsloth/Qwen3.6-27B-GGUF:Q4_K_M"},
+    {"qwen3.5:9b", "unsloth/Qwen3.5-9B-GGUF:Q4_K_M"},
+    {"qwen3.5:4b", "unsloth/Qwen3.5-4B-GGUF:Q4_K_M"},
+    {"qwen3.5:2b", "unsloth/Qwen3.5-2B-GGUF:Q4_K_M"},
+    {"qwen3.5:0.8b", "unsloth/Qwen3.5-0.8B-GGUF:Q4_K_M"},
+    {"smollm2:1.7b", "HuggingFaceTB/SmolLM2-1.7B-Instruct"},
+    {"smollm2:360m", "HuggingFaceTB/SmolLM2-360M-Instruct"},
+    {"smollm2:135m", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+};
+
+static const char *expand_short_name(const char *text, Error *error) {
+    Buffer known = {0};
+    const char *meaning = NULL;
+    for (size_t index = 0; index < COUNT_OF(short_names); index++) {
+        if (strcasecmp(text, short_names[index].name) == 0) {
+            meaning = short_names[index].meaning;
+        }
+        buffer_printf(&known, "%s%s", index > 0 ? ", " : "", short_names[index].name);
+    }
+    if (meaning == NULL) {
+        error_set(error, ERROR_NOT_FOUND,
+                  "%.100s: no such file, folder or short name; give OWNER/REPO or one of %s", text,
+                  buffer_text(&known));
+    }
+    buffer_free(&known);
+    return meaning;
+}
+
+static const char *skip_prefix(const char *text, const char *prefix) {
+    return text_starts_with(text, prefix) ? text + strlen(prefix) : text;
+}
+
+// The length of the owner's or repository's name that begins `text`, or 0.
+static size_t part_length(const char *text) {
+    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+    if (length == 0 || length > 96 || text[0] == '.' || text[0] == '-' || text[length - 1] == '-') {
+        return 0;
+    }
+    // The cache joins the two with "--", so that must not occur within one.
+    return memmem(text, length, "--", 2) == NULL && memmem(text, length, "..", 2) == NULL ? length : 0;
+}
+
+bool hub_name_parse(const char *text, HubName *name, Error *error) {
+    const char *full = text;
+    if (strchr(text, '/') == NULL && !text_ends_with(text, ".gguf")) {
+        full = expand_short_name(text, error);
+        if (full == NULL) {
+            return false;
+        }
+    }
+    full = skip_prefix(skip_prefix(skip_prefix(full, "https://"), "huggingface.co/"), "hf.co/");
+    size_t owner = part_length(full);
+    size_t repository = owner > 0 && full[owner] == '/' ? part_length(full + owner + 1) : 0;
+    const char *rest = repository > 0 ? full + owner + 1 + repository : full;
+    bool has_variant = rest[0] == ':' && rest[1] != '\0' && strlen(rest) <= sizeof name->variant;
+    if (repository == 0 || !(has_variant || (rest[0] == '\0' && !text_ends_with(full, ".gguf")))) {
+        return error_set(error, ERROR_NOT_FOUND,
+                         "%.300s: no such file or folder, and not a name of the form OWNER/REPO[:VARIANT]",
+                         text);
+    }
+    (void)snprintf(name->repository, sizeof name->repository, "%.*s", (int)(rest - full), full);
+    (void)snprintf(name->variant, sizeof name->variant, "%s", has_variant ? rest + 1 : "");
+    return true;
+}
