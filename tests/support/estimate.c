@@ -1,0 +1,72 @@
+#include "support/estimate.h"
+
+#include "base/numbers.h"
+
+enum {
+    INT8_BLOCK = 32, // activations that share a scale
+    INT8_LARGEST = 127,
+};
+
+// Noise passes this many deviations once in 10^11 values.
+static const double FAR_OUT = 7;
+
+// Lets a result that underflows in f32 be zero.
+static const double LEAST_VARIANCE = 1e-60;
+
+void estimate_norm(const float *values, const float *weight, float epsilon, int count, Estimate *normed) {
+    double squares = 0;
+    for (int index = 0; index < count; index++) {
+        normed[index] = (Estimate){values[index], 0};
+        squares += square(values[index]);
+    }
+    if (weight == NULL) {
+        return;
+    }
+    double scale = 1 / sqrt(squares / count + epsilon);
+    for (int index = 0; index < count; index++) {
+        double value = values[index] * scale * weight[index];
+        normed[index] = (Estimate){value, square(value) * (count * F32_NOISE + FUNCTION_NOISE)};
+    }
+}
+
+static void round_int8_block(Estimate *block, int count) {
+    double largest = 0;
+    for (int index = 0; index < count; index++) {
+        largest = fmax(largest, fabs(block[index].value) + sqrt(block[index].variance));
+    }
+    for (int index = 0; index < count; index++) {
+        block[index].variance += square(largest / INT8_LARGEST) / 12;
+    }
+}
+
+void estimate_operand(Arithmetic arithmetic, Estimate *row, int width) {
+    if (arithmetic == ARITHMETIC_INT8) {
+        for (int first = 0; first < width; first += INT8_BLOCK) {
+            round_int8_block(row + first, min_int(INT8_BLOCK, width - first));
+        }
+        return;
+    }
+    double noise = arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : F32_NOISE;
+    for (int index = 0; index < width; index++) {
+        row[index].variance += square(row[index].value) * noise;
+    }
+}
+
+void assert_row_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width) {
+    double squares = 0;
+    for (int column = 0; column < width; column++) {
+        double deviation = sqrt(expected[column].variance + LEAST_VARIANCE);
+        double distance = fabs(actual[column] - expected[column].value) / deviation;
+        if (isnan(distance) || distance > FAR_OUT) {
+            fail_test("%s: row %d, column %d is %.9g and not %.9g: %.3g times the rounding noise",
+                      rig->subject, row, column, actual[column], expected[column].value, distance);
+        }
+        squares += square(distance);
+    }
+    // Values of a row share roundings, so their mean settles more slowly than independent noise would.
+    double typical = sqrt(squares / width);
+    if (typical > 1.25 + FAR_OUT / sqrt(2.0 * width)) {
+        fail_test("%s: row %d as a whole is off by %.3g times the rounding noise", rig->subject, row,
+                  typical);
+    }
+}

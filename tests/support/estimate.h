@@ -1,0 +1,44 @@
+// What the op tests expect: a value worked out in double, and how far rounding may carry a back end from it.
+//
+// No tolerance is picked by hand. Each rounding that an arithmetic permits is taken as independent noise,
+// and a reference carries that noise's variance through its sums beside the value. A wrong index adds an
+// error as large as a whole term, which is hundreds of times what rounding that term can add.
+#pragma once
+
+#include <math.h>
+
+#include "support/rig.h"
+
+typedef struct Estimate {
+    double value;
+    double variance;
+} Estimate;
+
+// The variance that one rounding adds, over the value's square: an even spread of up to half a last place.
+#define F32_NOISE (0x1p-48 / 3)
+#define F16_NOISE (0x1p-22 / 3)
+#define BF16_NOISE (0x1p-16 / 3)
+
+// The same for exp, sin and their like, which fast versions get right to a few last places.
+#define FUNCTION_NOISE (64 * F32_NOISE)
+
+static inline double square(double value) {
+    return value * value;
+}
+
+static inline double sigmoid(double value) {
+    return 1 / (1 + exp(-value));
+}
+
+static inline double silu(double value) {
+    return value * sigmoid(value);
+}
+
+// Takes `count` values as they are, then norms them if there is a weight.
+void estimate_norm(const float *values, const float *weight, float epsilon, int count, Estimate *normed);
+
+// Adds the noise of rounding a row into the form that matmuls read.
+void estimate_operand(Arithmetic arithmetic, Estimate *row, int width);
+
+// Fails if one value is far out, or if the row as a whole is further out than noise would leave it.
+void assert_row_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width);
