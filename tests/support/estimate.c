@@ -2,11 +2,6 @@
 
 #include "base/numbers.h"
 
-enum {
-    INT8_BLOCK = 32, // activations that share a scale
-    INT8_LARGEST = 127,
-};
-
 // Noise passes this many deviations once in 10^11 values.
 static const double FAR_OUT = 7;
 
@@ -35,17 +30,17 @@ static void round_int8_block(Estimate *block, int count) {
         largest = fmax(largest, fabs(block[index].value) + sqrt(block[index].variance));
     }
     for (int index = 0; index < count; index++) {
-        block[index].variance += square(largest / INT8_LARGEST) / 12;
+        block[index].variance += square(largest / INT8_MAX) / 12;
+    }
+}
+
+void estimate_int8(Estimate *row, int width, int block_size) {
+    for (int first = 0; first < width; first += block_size) {
+        round_int8_block(row + first, min_int(block_size, width - first));
     }
 }
 
 void estimate_operand(Arithmetic arithmetic, Estimate *row, int width) {
-    if (arithmetic == ARITHMETIC_INT8) {
-        for (int first = 0; first < width; first += INT8_BLOCK) {
-            round_int8_block(row + first, min_int(INT8_BLOCK, width - first));
-        }
-        return;
-    }
     double noise = arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : F32_NOISE;
     for (int index = 0; index < width; index++) {
         row[index].variance += square(row[index].value) * noise;

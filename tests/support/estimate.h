@@ -37,8 +37,11 @@ static inline double silu(double value) {
 // Takes `count` values as they are, then norms them if there is a weight.
 void estimate_norm(const float *values, const float *weight, float epsilon, int count, Estimate *normed);
 
-// Adds the noise of rounding a row into the form that matmuls read.
+// Adds the noise of keeping a row as a ROWS_OPERAND: bf16 on a GPU, and else f32.
 void estimate_operand(Arithmetic arithmetic, Estimate *row, int width);
+
+// Adds the noise of rounding a row to int8, with one scale for each `block_size` values.
+void estimate_int8(Estimate *row, int width, int block_size);
 
 // Fails if one value is far out, or if the row as a whole is further out than noise would leave it.
 void assert_row_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width);

@@ -115,11 +115,16 @@ static void run_layer(Rig *rig, const Layer *layer, const Step *step) {
 
 // The input as the sums read it. Its variance takes in all the noise that comes with each term: the
 // rounding of the input, that of the weight, and that of the f32 sum which the term joins.
-static void expect_input(const Rig *rig, const Layer *layer, const float *values, Estimate *input) {
+static void expect_input(const Rig *rig, const Layer *layer, int part, const float *values, Estimate *input) {
     int columns = layer->shape.columns;
     estimate_norm(values, layer->norm, EPSILON, columns, input);
     if (layer->shape.inputs != INPUTS_WHOLE) {
         estimate_operand(rig->arithmetic, input, columns);
+        // A processor scales its input as often as quantized weights are scaled, and leaves it be for floats.
+        const WeightFormat *format = weight_format(layer->shape.parts[part].type);
+        if (rig->arithmetic == ARITHMETIC_INT8 && format->code_bits > 0) {
+            estimate_int8(input, columns, format->span_size);
+        }
     }
     double noise = (2 * columns + 64) * F32_NOISE + (rig->arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : 0);
     for (int column = 0; column < columns; column++) {
@@ -150,14 +155,15 @@ static Estimate expect_gated(Estimate gate, Estimate up) {
     return (Estimate){value, variance};
 }
 
+// Each part rounds the input in its own way.
 static void expect_row(const Rig *rig, const Layer *layer, int part_index, int32_t token,
-                       const Estimate *input, Estimate *expected) {
+                       Estimate *const inputs[], Estimate *expected) {
     const Part *part = &layer->parts[part_index];
     int width = layer->shape.parts[part_index].rows;
     for (int output = 0; output < width; output++) {
-        Estimate sum = expect_product(part, output, input, layer->shape.columns);
+        Estimate sum = expect_product(part, output, inputs[part_index], layer->shape.columns);
         if (layer->shape.mode == MATMUL_GATE) {
-            sum = expect_gated(sum, expect_product(part + 1, output, input, layer->shape.columns));
+            sum = expect_gated(sum, expect_product(part + 1, output, inputs[1], layer->shape.columns));
         } else if (layer->shape.mode == MATMUL_ADD) {
             double residual = feed_entry(&part->residual, token)[output];
             sum.value += residual;
@@ -179,15 +185,20 @@ static void check_part(Rig *rig, const Layer *layer, int index, const Step *step
                  shape->inputs, step->row_count, step->run_count);
     int count = shape->is_head ? step->output_count : step->row_count;
     const float *actual = rig_read(rig, layer->op.parts[index].output, count);
-    Estimate *input = rig_allocate(rig, shape->columns, sizeof *input);
+    Estimate *inputs[MATMUL_MAX_PARTS];
+    for (int part = 0; part < MATMUL_MAX_PARTS; part++) {
+        inputs[part] = rig_allocate(rig, shape->columns, sizeof(Estimate));
+    }
     Estimate *expected = rig_allocate(rig, width, sizeof *expected);
     for (int at = 0; at < count; at++) {
         int row = shape->is_head ? step->outputs[at] : at;
         int32_t token = step->tokens[row];
         const float *values =
             operand ? operand + (size_t)row * shape->columns : feed_entry(&layer->input, token);
-        expect_input(rig, layer, values, input);
-        expect_row(rig, layer, index, token, input, expected);
+        for (int part = 0; part < layer->op.part_count; part++) {
+            expect_input(rig, layer, part, values, inputs[part]);
+        }
+        expect_row(rig, layer, index, token, inputs, expected);
         assert_row_near(rig, row, actual + (size_t)at * width, expected, width);
     }
 }
