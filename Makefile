@@ -1,0 +1,58 @@
+# The everyday commands. CMake does the building, and scripts/ installs what is missing.
+
+MODEL = HuggingFaceTB/SmolLM2-360M-Instruct
+PROMPT = In a few sentences, why is the sky blue?
+PREFIX = /usr/local
+BUILD = build
+CMAKE_FLAGS =
+
+export CMAKE_GENERATOR ?= Ninja
+export DUNLIN_BUILD = $(abspath $(BUILD))
+
+# The prompt reaches the program through the environment, so that neither make nor the shell rewrites it.
+unexport PROMPT
+run: export RUN_PROMPT := $(value PROMPT)
+
+.PHONY: all run install cuda test test-arm64 test-real test-programs lint format clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages build
+	@scripts/cuda-compiler offer
+	@cmake -B $(BUILD) $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --target dunlin
+
+run: all
+	@$(BUILD)/dunlin run -- "$(MODEL)" $${RUN_PROMPT:+"$$RUN_PROMPT"}
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+cuda:
+	@scripts/cuda-compiler install
+
+test: test-programs
+	@scripts/python-environment .venv tests/requirements.txt
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(getconf _NPROCESSORS_ONLN)
+	.venv/bin/python -m pytest tests/python
+
+test-arm64:
+	@scripts/test-arm64 $(BUILD)/arm64
+
+test-real: test-programs
+	@scripts/python-environment .venv-real tests/real/requirements.txt
+	.venv-real/bin/python -m pytest tests/real
+
+test-programs:
+	@scripts/install-packages build test
+	cmake -B $(BUILD) -DDUNLIN_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD)
+
+lint: test-programs
+	@scripts/lint check $(BUILD)
+
+format:
+	@scripts/lint format
+
+clean:
+	rm -rf $(BUILD)
