@@ -47,16 +47,26 @@ void estimate_operand(Arithmetic arithmetic, Estimate *row, int width) {
     }
 }
 
+// In deviations.
+static double distance(float actual, Estimate expected) {
+    return fabs(actual - expected.value) / sqrt(expected.variance + LEAST_VARIANCE);
+}
+
+void assert_each_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width) {
+    for (int column = 0; column < width; column++) {
+        double gap = distance(actual[column], expected[column]);
+        if (isnan(gap) || gap > FAR_OUT) {
+            fail_test("%s: row %d, column %d is %.9g and not %.9g: %.3g times the rounding noise",
+                      rig->subject, row, column, actual[column], expected[column].value, gap);
+        }
+    }
+}
+
 void assert_row_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width) {
+    assert_each_near(rig, row, actual, expected, width);
     double squares = 0;
     for (int column = 0; column < width; column++) {
-        double deviation = sqrt(expected[column].variance + LEAST_VARIANCE);
-        double distance = fabs(actual[column] - expected[column].value) / deviation;
-        if (isnan(distance) || distance > FAR_OUT) {
-            fail_test("%s: row %d, column %d is %.9g and not %.9g: %.3g times the rounding noise",
-                      rig->subject, row, column, actual[column], expected[column].value, distance);
-        }
-        squares += square(distance);
+        squares += square(distance(actual[column], expected[column]));
     }
     // Values of a row share roundings, so their mean settles more slowly than independent noise would.
     double typical = sqrt(squares / width);

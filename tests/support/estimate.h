@@ -43,5 +43,9 @@ void estimate_operand(Arithmetic arithmetic, Estimate *row, int width);
 // Adds the noise of rounding a row to int8, with one scale for each `block_size` values.
 void estimate_int8(Estimate *row, int width, int block_size);
 
-// Fails if one value is far out, or if the row as a whole is further out than noise would leave it.
+// Fails if a value is far out.
+void assert_each_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width);
+
+// Also fails if the row as a whole is further out than independent noise would leave it. Not for the output
+// of a head, all of which moves together when one score is rounded.
 void assert_row_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width);

@@ -256,7 +256,8 @@ static void check_piece(Rig *rig, const Layer *layer, const Piece *piece, const 
                 Estimate expected[HEAD_LIMIT];
                 expect_output(rig, layer, piece, piece->history + row, head, &history, expected);
                 estimate_operand(rig->arithmetic, expected, size);
-                assert_row_near(rig, row, actual + ((size_t)row * heads.heads + head) * size, expected, size);
+                assert_each_near(rig, row, actual + ((size_t)row * heads.heads + head) * size, expected,
+                                 size);
             }
         }
     }

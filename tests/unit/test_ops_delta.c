@@ -219,7 +219,7 @@ static void check_head(Rig *rig, const Layer *layer, const Piece *piece, const R
         update_state(&inputs, size, state);
         read_state(layer, &inputs, state, noise, expected);
         estimate_operand(rig->arithmetic, expected, size);
-        assert_row_near(rig, row, actual + ((size_t)row * shape.value_heads + head) * size, expected, size);
+        assert_each_near(rig, row, actual + ((size_t)row * shape.value_heads + head) * size, expected, size);
     }
     if (run->commits) {
         memcpy(kept, state, area * sizeof *state);
