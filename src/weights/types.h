@@ -53,6 +53,13 @@ typedef struct WeightFormat {
 
 const WeightFormat *weight_format(WeightType type);
 
+static inline int weight_level(const WeightFormat *format, int code) {
+    return format->levels != NULL ? format->levels[code] : code - format->zero_code;
+}
+
+// The bytes of Weights.data that hold `count` weights, a multiple of the block size.
+size_t weight_bytes(WeightType type, size_t count);
+
 // A matrix as its file stores it: a view that owns nothing. The pointers need not be aligned.
 typedef struct Weights {
     WeightType type;
@@ -66,7 +73,7 @@ typedef struct Weights {
 // All the bytes that the view covers.
 size_t weights_size(const Weights *weights);
 
-// Writes the row's `columns` values, bit for bit as the format's own library decodes them.
+// Writes the row's `columns` values, bit for bit as the format's own library decodes them to f32.
 void weights_decode_row(const Weights *weights, int row, float *values);
 
 enum {
