@@ -1,0 +1,171 @@
+#include "weights/checkpoint.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "weights/gguf.h"
+#include "weights/safetensors.h"
+
+struct Checkpoint {
+    char *path;
+    char *folder;
+    TensorSet set;
+    Metadata *metadata;
+    Json *config;
+    Error notice;
+};
+
+bool quant_parse(const char *name, Quant *quant, Error *error) {
+    static const char *const NAMES[] = {
+        [QUANT_NONE] = "none", [QUANT_AUTO] = "auto", [QUANT_Q8] = "q8", [QUANT_Q4] = "q4"};
+    for (size_t index = 0; index < COUNT_OF(NAMES); index++) {
+        if (strcmp(name, NAMES[index]) == 0) {
+            *quant = (Quant)index;
+            return true;
+        }
+    }
+    return error_set(error, ERROR_INVALID, "expected auto, none, q8 or q4, not \"%s\"", name);
+}
+
+static char *parent_folder(const char *path, Error *error) {
+    int length = (int)(path_name(path) - path);
+    return length == 0 ? text_format(error, ".") : text_format(error, "%.*s", max_int(length - 1, 1), path);
+}
+
+static bool read_files(Checkpoint *checkpoint, const char *path, Error *error) {
+    bool is_folder = path_is_folder(path);
+    checkpoint->path = text_format(error, "%s", path);
+    checkpoint->folder = is_folder ? text_format(error, "%s", path) : parent_folder(path, error);
+    if (checkpoint->path == NULL || checkpoint->folder == NULL) {
+        return false;
+    }
+    if (is_folder) {
+        checkpoint->config = safetensors_read(path, &checkpoint->set, error);
+        return checkpoint->config != NULL;
+    }
+    if (text_ends_with(path, ".safetensors")) {
+        return error_set(error, ERROR_INVALID, "%s: name the folder that holds it and its config.json", path);
+    }
+    checkpoint->metadata = gguf_read(path, &checkpoint->set, error);
+    return checkpoint->metadata != NULL;
+}
+
+Checkpoint *checkpoint_open(const char *path, const CheckpointOptions *options, Error *error) {
+    Checkpoint *checkpoint = memory_allocate(1, sizeof *checkpoint, error);
+    if (checkpoint == NULL) {
+        return NULL;
+    }
+    bool opened = read_files(checkpoint, path, error);
+    if (opened && options != NULL && options->quant > QUANT_AUTO) {
+        opened = error_set(error, ERROR_UNSUPPORTED, "%s: quantizing at load is not supported", path);
+    }
+    if (!opened) {
+        checkpoint_close(checkpoint);
+        return NULL;
+    }
+    return checkpoint;
+}
+
+void checkpoint_close(Checkpoint *checkpoint) {
+    if (checkpoint == NULL) {
+        return;
+    }
+    metadata_free(checkpoint->metadata);
+    json_object_put(checkpoint->config);
+    tensor_set_free(&checkpoint->set);
+    free(checkpoint->folder);
+    free(checkpoint->path);
+    free(checkpoint);
+}
+
+const char *checkpoint_path(const Checkpoint *checkpoint) {
+    return checkpoint->path;
+}
+
+const char *checkpoint_folder(const Checkpoint *checkpoint) {
+    return checkpoint->folder;
+}
+
+const Metadata *checkpoint_metadata(const Checkpoint *checkpoint) {
+    return checkpoint->metadata;
+}
+
+Json *checkpoint_config(const Checkpoint *checkpoint) {
+    return checkpoint->config;
+}
+
+const char *checkpoint_notice(const Checkpoint *checkpoint) {
+    return checkpoint->notice.message;
+}
+
+size_t checkpoint_size(const Checkpoint *checkpoint) {
+    size_t size = 0;
+    for (int index = 0; index < checkpoint_tensor_count(checkpoint); index++) {
+        size += weights_size(&checkpoint_tensor(checkpoint, index)->weights);
+    }
+    return size;
+}
+
+int checkpoint_tensor_count(const Checkpoint *checkpoint) {
+    return tensor_set_count(&checkpoint->set);
+}
+
+const Tensor *checkpoint_tensor(const Checkpoint *checkpoint, int index) {
+    return tensor_set_at(&checkpoint->set, index);
+}
+
+const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name) {
+    return tensor_set_find(&checkpoint->set, name);
+}
+
+static const Weights *require(const Checkpoint *checkpoint, const char *name, Error *error) {
+    const Tensor *tensor = checkpoint_find(checkpoint, name);
+    if (tensor == NULL) {
+        error_set(error, ERROR_INVALID, "tensor %s is missing", name);
+        return NULL;
+    }
+    if (tensor->foreign_type != NULL) {
+        error_set(error, ERROR_UNSUPPORTED, "tensor %s has a type that Dunlin cannot run: %s", name,
+                  tensor->foreign_type);
+        return NULL;
+    }
+    return &tensor->weights;
+}
+
+const Weights *checkpoint_matrix(const Checkpoint *checkpoint, const char *name, int rows, int columns,
+                                 Error *error) {
+    const Weights *weights = require(checkpoint, name, error);
+    if (weights != NULL && (weights->rows != rows || weights->columns != columns)) {
+        error_set(error, ERROR_INVALID, "tensor %s is %d x %d, but the configuration implies %d x %d", name,
+                  weights->rows, weights->columns, rows, columns);
+        return NULL;
+    }
+    return weights;
+}
+
+float *checkpoint_floats(const Checkpoint *checkpoint, const char *name, int count, Error *error) {
+    const Weights *weights = require(checkpoint, name, error);
+    if (weights == NULL) {
+        return NULL;
+    }
+    size_t columns = (size_t)weights->columns;
+    if ((size_t)weights->rows * columns != (size_t)count) {
+        error_set(error, ERROR_INVALID, "tensor %s has %zu values, but the configuration implies %d", name,
+                  (size_t)weights->rows * columns, count);
+        return NULL;
+    }
+    float *values = memory_allocate((size_t)count, sizeof *values, error);
+    for (int row = 0; values != NULL && row < weights->rows; row++) {
+        weights_decode_row(weights, row, values + (size_t)row * columns);
+    }
+    return values;
+}
+
+void checkpoint_release(const Checkpoint *checkpoint, const Weights *weights) {
+    size_t size = weight_bytes(weights->type, (size_t)weights->rows * (size_t)weights->columns);
+    size_t size_apart = (weights_size(weights) - size) / 2;
+    tensor_set_release(&checkpoint->set, weights->data, size);
+    tensor_set_release(&checkpoint->set, weights->scales, size_apart);
+    tensor_set_release(&checkpoint->set, weights->offsets, size_apart);
+}

@@ -1,0 +1,278 @@
+// A file is a 64-bit length, that many bytes of JSON that describe the tensors, and then their bytes.
+#include "weights/safetensors.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "weights/cursor.h"
+
+enum {
+    MAX_HEADER_SIZE = 100000000 // the format's own limit
+};
+
+#define FOREIGN WEIGHT_TYPE_COUNT
+
+// MLX's packed codes pass for F32, which has their size, until they are joined with their scales.
+#define MLX_WORDS "U32"
+
+typedef struct Dtype {
+    const char *name;
+    WeightType type;
+    int size;
+} Dtype;
+
+static const Dtype DTYPES[] = {
+    {"F32", WEIGHT_F32, 4},     {"F16", WEIGHT_F16, 2},  {"BF16", WEIGHT_BF16, 2}, {"F64", FOREIGN, 8},
+    {"F8_E4M3", FOREIGN, 1},    {"F8_E5M2", FOREIGN, 1}, {"F8_E8M0", FOREIGN, 1},  {"BOOL", FOREIGN, 1},
+    {"U8", FOREIGN, 1},         {"I8", FOREIGN, 1},      {"U16", FOREIGN, 2},      {"I16", FOREIGN, 2},
+    {MLX_WORDS, WEIGHT_F32, 4}, {"I32", FOREIGN, 4},     {"U64", FOREIGN, 8},      {"I64", FOREIGN, 8},
+};
+
+static bool read_dtype(const Json *description, TensorEntry *entry, Error *error) {
+    const char *name = json_member_text(description, "dtype");
+    if (name == NULL) {
+        return error_set(error, ERROR_INVALID, "it has no dtype");
+    }
+    for (size_t index = 0; index < COUNT_OF(DTYPES); index++) {
+        const Dtype *dtype = &DTYPES[index];
+        if (strcmp(name, dtype->name) == 0) {
+            entry->type = dtype->type;
+            entry->foreign_type = dtype->type == FOREIGN ? dtype->name : NULL;
+            entry->block_size = 1;
+            entry->block_bytes = dtype->size;
+            return true;
+        }
+    }
+    return error_set(error, ERROR_UNSUPPORTED, "unknown dtype %s", name);
+}
+
+// Reads an array of `least` to `most` integers that are not negative.
+static bool read_sizes(const Json *array, size_t least, size_t most, uint64_t *sizes) {
+    size_t count = json_length(array);
+    if (!json_object_is_type(array, json_type_array) || count < least || count > most) {
+        return false;
+    }
+    for (size_t index = 0; index < count; index++) {
+        const Json *item = json_object_array_get_idx(array, index);
+        if (!json_object_is_type(item, json_type_int) || json_object_get_int64(item) < 0) {
+            return false;
+        }
+        sizes[index] = (uint64_t)json_object_get_int64(item);
+    }
+    return true;
+}
+
+static bool read_tensor(const char *name, const Json *description, Cursor data, TensorSet *set,
+                        Error *error) {
+    const Json *shape = json_member(description, "shape");
+    TensorEntry entry = {.name = {name, strlen(name)}, .rank = (int)json_length(shape)};
+    uint64_t extent[2] = {0};
+    if (!read_dtype(description, &entry, error)) {
+        return error_prefix(error, "tensor %s", name);
+    }
+    if (!read_sizes(shape, 0, TENSOR_MAX_RANK, entry.shape)) {
+        return error_set(error, ERROR_INVALID, "tensor %s: its shape is malformed", name);
+    }
+    if (!read_sizes(json_member(description, "data_offsets"), 2, 2, extent)) {
+        return error_set(error, ERROR_INVALID, "tensor %s: its data_offsets are malformed", name);
+    }
+    entry.offset = extent[0];
+    size_t size = 0;
+    if (!tensor_set_add(set, &entry, data.at, data.left, &size, error)) {
+        return false;
+    }
+    if (strcmp(json_member_text(description, "dtype"), MLX_WORDS) == 0) {
+        tensor_set_at(set, tensor_set_count(set) - 1)->foreign_type = MLX_WORDS;
+    }
+    return extent[0] + size == extent[1] ||
+           error_set(error, ERROR_INVALID, "tensor %s: its data_offsets do not fit its shape", name);
+}
+
+static bool read_tensors(Json *header, Cursor data, TensorSet *set, Error *error) {
+    if (!json_object_is_type(header, json_type_object)) {
+        return error_set(error, ERROR_INVALID, "the header is not a JSON object");
+    }
+    json_object_iter member;
+    json_object_object_foreachC(header, member) {
+        if (strcmp(member.key, "__metadata__") != 0 &&
+            !read_tensor(member.key, member.val, data, set, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool parse_file(MappedFile file, TensorSet *set, Error *error) {
+    Cursor cursor = {.at = file.bytes, .left = file.size};
+    uint64_t header_size = cursor_unsigned(&cursor, 8);
+    if (header_size > MAX_HEADER_SIZE) {
+        const char *stand_in = describe_stand_in(file);
+        return stand_in != NULL ? error_set(error, ERROR_INVALID, "this is %s", stand_in)
+                                : error_set(error, ERROR_INVALID, "not a safetensors file");
+    }
+    const uint8_t *text = cursor_take(&cursor, header_size, 1);
+    if (text == NULL) {
+        return error_set(error, ERROR_INVALID, "the file is truncated: the header runs past its end");
+    }
+    Json *header = NULL;
+    bool parsed = json_parse((const char *)text, header_size, &header, error) &&
+                  read_tensors(header, cursor, set, error);
+    json_object_put(header);
+    return parsed;
+}
+
+static bool read_file(const char *folder, const char *name, TensorSet *set, Error *error) {
+    char *path = text_format(error, "%s/%s", folder, name);
+    MappedFile file;
+    bool read = path != NULL && tensor_set_map(set, path, &file, error) &&
+                (parse_file(file, set, error) || error_prefix(error, "%s", path));
+    free(path);
+    return read;
+}
+
+// ---- Shards ----
+
+// `seen` is an object whose keys are the shards read so far.
+static bool read_shards(const char *folder, const char *index_path, Json *map, Json *seen, TensorSet *set,
+                        Error *error) {
+    if (!json_object_is_type(map, json_type_object)) {
+        return error_set(error, ERROR_INVALID, "%s: it has no weight_map", index_path);
+    }
+    json_object_iter member;
+    json_object_object_foreachC(map, member) {
+        const char *shard = json_member_text(map, member.key);
+        if (shard == NULL || strchr(shard, '/') != NULL) {
+            return error_set(error, ERROR_INVALID, "%s: tensor %s must map to a file in the same folder",
+                             index_path, member.key);
+        }
+        if (json_member(seen, shard) != NULL) {
+            continue;
+        }
+        if (!json_adopt(seen, shard, json_object_new_boolean(true))) {
+            return error_out_of_memory(error);
+        }
+        if (!read_file(folder, shard, set, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool read_index(const char *folder, const char *index_path, TensorSet *set, Error *error) {
+    Json *index = json_read_object(index_path, error);
+    Json *seen = json_object_new_object();
+    bool read =
+        index != NULL && read_shards(folder, index_path, json_member(index, "weight_map"), seen, set, error);
+    json_object_put(seen);
+    json_object_put(index);
+    return read;
+}
+
+static bool read_weights(const char *folder, TensorSet *set, Error *error) {
+    char *whole_path = text_format(error, "%s/model.safetensors", folder);
+    char *index_path = text_format(error, "%s/model.safetensors.index.json", folder);
+    bool read = whole_path != NULL && index_path != NULL;
+    if (read && path_exists(whole_path)) {
+        read = read_file(folder, path_name(whole_path), set, error);
+    } else if (read && path_exists(index_path)) {
+        read = read_index(folder, index_path, set, error);
+    } else if (read) {
+        read = error_set(error, ERROR_NOT_FOUND, "%s: it holds neither %s nor %s", folder,
+                         path_name(whole_path), path_name(index_path));
+    }
+    free(whole_path);
+    free(index_path);
+    return read;
+}
+
+// ---- MLX: X.weight holds the codes, and X.scales and X.biases the rest ----
+
+// The shapes cannot tell: 8 bits in groups of 32 look the same.
+static bool is_affine4_g64(const Json *config, const char *module) {
+    const Json *defaults = json_member(config, "quantization");
+    const Json *own = json_member(defaults, module);
+    const Json *settings = json_object_is_type(own, json_type_object) ? own : defaults;
+    const char *mode = json_member_text(settings, "mode");
+    return json_object_get_int(json_member(settings, "bits")) == 4 &&
+           json_object_get_int(json_member(settings, "group_size")) == 64 &&
+           (mode == NULL || strcmp(mode, "affine") == 0);
+}
+
+// The module's scales or biases, if they are there in bf16, one for each 8 words of codes.
+static Tensor *find_companion(const TensorSet *set, const char *module, const char *ending,
+                              const Weights *words) {
+    Buffer name = {0};
+    buffer_printf(&name, "%s.%s", module, ending);
+    Tensor *found = tensor_set_find(set, buffer_text(&name));
+    buffer_free(&name);
+    bool fits = found != NULL && found->weights.type == WEIGHT_BF16 && found->weights.rows == words->rows &&
+                (int64_t)found->weights.columns * 8 == words->columns;
+    return fits ? found : NULL;
+}
+
+static void join_module(TensorSet *set, const Json *config, const char *module, Tensor *tensor) {
+    Weights *weights = &tensor->weights;
+    Tensor *scales = find_companion(set, module, "scales", weights);
+    Tensor *biases = find_companion(set, module, "biases", weights);
+    if (scales == NULL || biases == NULL || !is_affine4_g64(config, module) || weights->columns > 1 << 26) {
+        tensor->foreign_type = "MLX other than 4 bits in groups of 64 with bf16 scales";
+        *weights = (Weights){0};
+        return;
+    }
+    weights->type = WEIGHT_AFFINE4_G64;
+    weights->columns *= 8;
+    weights->scales = scales->weights.data;
+    weights->offsets = biases->weights.data;
+    tensor->shape[tensor->rank - 1] = weights->columns;
+    tensor->foreign_type = NULL;
+    // The later name goes first, so that the earlier stays where it was found.
+    tensor_set_remove(set, scales);
+    tensor_set_remove(set, biases);
+}
+
+static bool join_modules(TensorSet *set, const Json *config, Error *error) {
+    // Backwards, because joining removes only tensors whose names come earlier.
+    for (int from_end = 1; from_end <= tensor_set_count(set); from_end++) {
+        Tensor *tensor = tensor_set_at(set, tensor_set_count(set) - from_end);
+        if (tensor->foreign_type == NULL || strcmp(tensor->foreign_type, MLX_WORDS) != 0) {
+            continue;
+        }
+        if (!text_ends_with(tensor->name, ".weight")) {
+            tensor->weights = (Weights){0};
+            continue;
+        }
+        char *module =
+            text_format(error, "%.*s", (int)(strlen(tensor->name) - strlen(".weight")), tensor->name);
+        if (module == NULL) {
+            return false;
+        }
+        join_module(set, config, module, tensor);
+        free(module);
+    }
+    return true;
+}
+
+static Json *read_config(const char *folder, Error *error) {
+    char *path = text_format(error, "%s/config.json", folder);
+    Json *config = path != NULL ? json_read_object(path, error) : NULL;
+    const char *method = json_member_text(json_member(config, "quantization_config"), "quant_method");
+    if (method != NULL) {
+        error_set(error, ERROR_UNSUPPORTED,
+                  "%s: %s quantization is not supported: use a GGUF or 16-bit model", path, method);
+        json_object_put(config);
+        config = NULL;
+    }
+    free(path);
+    return config;
+}
+
+Json *safetensors_read(const char *folder, TensorSet *set, Error *error) {
+    Json *config = read_config(folder, error);
+    if (config != NULL && read_weights(folder, set, error) &&
+        (tensor_set_finish(set, error) || error_prefix(error, "%s", folder)) &&
+        join_modules(set, config, error)) {
+        return config;
+    }
+    json_object_put(config);
+    return NULL;
+}
