@@ -39,6 +39,10 @@ if(CLI_SOURCES)
     install(TARGETS dunlin)
 endif()
 
+file(GLOB SEED_SOURCES CONFIGURE_DEPENDS tools/seeded/*.c)
+add_executable(dunlin-seed ${SEED_SOURCES})
+target_link_libraries(dunlin-seed PRIVATE dunlin_core)
+
 if(DUNLIN_TESTS)
     enable_testing()
     include(cmake/tests.cmake)

@@ -29,6 +29,9 @@ typedef enum GgufKind {
     GGUF_KIND_COUNT,
 } GgufKind;
 
+// The bytes of one value; 0 for strings and arrays.
+size_t gguf_kind_size(GgufKind kind);
+
 // Reads `count` keys and their values. The caller owns the result, which borrows the cursor's bytes.
 Metadata *metadata_read(Cursor *cursor, uint64_t count, Error *error);
 

@@ -28,10 +28,13 @@ struct Metadata {
     size_t count;
 };
 
-static const uint8_t KIND_SIZES[GGUF_KIND_COUNT] = {
-    [GGUF_U8] = 1,  [GGUF_I8] = 1,   [GGUF_U16] = 2, [GGUF_I16] = 2, [GGUF_U32] = 4, [GGUF_I32] = 4,
-    [GGUF_F32] = 4, [GGUF_BOOL] = 1, [GGUF_U64] = 8, [GGUF_I64] = 8, [GGUF_F64] = 8,
-};
+size_t gguf_kind_size(GgufKind kind) {
+    static const uint8_t SIZES[GGUF_KIND_COUNT] = {
+        [GGUF_U8] = 1,  [GGUF_I8] = 1,   [GGUF_U16] = 2, [GGUF_I16] = 2, [GGUF_U32] = 4, [GGUF_I32] = 4,
+        [GGUF_F32] = 4, [GGUF_BOOL] = 1, [GGUF_U64] = 8, [GGUF_I64] = 8, [GGUF_F64] = 8,
+    };
+    return SIZES[kind];
+}
 
 static bool holds_nul(MetadataString string) {
     return memchr(string.bytes, 0, string.length) != NULL;
@@ -68,7 +71,7 @@ static bool read_value(Cursor *cursor, Entry *entry, Error *error) {
             string = cursor_string(cursor);
         }
     } else {
-        cursor_take(cursor, count, KIND_SIZES[kind]);
+        cursor_take(cursor, count, gguf_kind_size(entry->kind));
     }
     if (cursor->overrun) {
         return error_set(error, ERROR_INVALID, "the file is truncated: the value runs past its end");
@@ -168,7 +171,7 @@ static const Entry *require(const Metadata *metadata, const char *key, Wanted wa
 }
 
 static bool take_integer(const Entry *entry, Cursor *values, int64_t *value, Error *error) {
-    size_t size = KIND_SIZES[entry->kind];
+    size_t size = gguf_kind_size(entry->kind);
     uint64_t bits = cursor_unsigned(values, size);
     if (entry->kind == GGUF_U64 && bits > INT64_MAX) {
         return error_set(error, ERROR_INVALID, "key %s is too large", entry->key);

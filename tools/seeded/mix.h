@@ -1,0 +1,41 @@
+// Which type each matrix gets.
+#pragma once
+
+#include "shape.h"
+#include "weights/types.h"
+
+typedef enum Role {
+    ROLE_EMBEDDING,
+    ROLE_HEAD, // a tied embedding too
+    ROLE_QUERY,
+    ROLE_KEY,
+    ROLE_VALUE,
+    ROLE_ATTENTION_OUT,
+    ROLE_DELTA_IN,
+    ROLE_DELTA_GATE,
+    ROLE_DELTA_RATES, // alpha and beta
+    ROLE_DELTA_OUT,
+    ROLE_GATE,
+    ROLE_UP,
+    ROLE_DOWN,
+    ROLE_COUNT,
+} Role;
+
+typedef enum MixKind {
+    MIX_UNIFORM,
+    MIX_Q4_K_M,    // what llama.cpp's quantizer makes
+    MIX_UD_Q4_K_M, // each role has the shares of types that it has in Unsloth's Qwen3.8-27B
+    MIX_EVERY,     // every quantized type in turn, for tests
+} MixKind;
+
+typedef struct Mix {
+    MixKind kind;
+    WeightType type; // for MIX_UNIFORM
+    int dealt;
+    int dealt_to[ROLE_COUNT];
+} Mix;
+
+bool mix_parse(const char *name, Mix *mix, Error *error);
+
+// The type of the model's next matrix. Where rows are not whole blocks, it falls back as llama.cpp does.
+WeightType mix_deal(Mix *mix, const Shape *shape, Role role, int layer, int columns);

@@ -1,0 +1,221 @@
+// The keys and tensors of each family, named and laid out as llama.cpp's converter does.
+//
+// A matrix has a deviation of 1 / sqrt(columns), so that it keeps its input's size and no activation
+// overflows or vanishes at any depth.
+#include "model.h"
+
+#include <stdio.h>
+
+#include "base/numbers.h"
+#include "base/random.h"
+#include "vocabulary.h"
+#include "weights/seeded.h"
+
+enum {
+    NAME_SIZE = 64,
+    NO_LAYER = -1,
+    SEEDED_VERSION = 1,
+};
+
+static const char *const ARCHITECTURES[] = {
+    [FAMILY_LLAMA] = "llama", [FAMILY_QWEN2] = "qwen2", [FAMILY_QWEN3] = "qwen3", [FAMILY_QWEN35] = "qwen35"};
+
+// How one tensor's values are drawn.
+typedef struct Draw {
+    WeightType type;
+    int columns;
+    float deviation;
+    float mean;    // F32 only
+    bool is_decay; // F32 only: the value is -exp(what was drawn)
+} Draw;
+
+typedef struct Plan {
+    const Shape *shape;
+    Mix mix;
+    uint32_t seed;
+    GgufWriter writer;
+    Buffer draws; // of Draw, one for each tensor
+    int layer;    // the one being declared, or NO_LAYER
+    char name[NAME_SIZE];
+} Plan;
+
+// ---- Keys ----
+
+// Borrowed until the next name is made.
+static const char *family_key(Plan *plan, const char *ending) {
+    (void)snprintf(plan->name, sizeof plan->name, "%s.%s", ARCHITECTURES[plan->shape->family], ending);
+    return plan->name;
+}
+
+static void put_size(Plan *plan, const char *ending, int value) {
+    gguf_put_integer(&plan->writer, family_key(plan, ending), GGUF_U32, value);
+}
+
+static void put_hybrid_keys(Plan *plan) {
+    static const int ROPE_SECTIONS[] = {11, 11, 10, 0};
+    const Shape *shape = plan->shape;
+    put_size(plan, "full_attention_interval", ATTENTION_INTERVAL);
+    put_size(plan, "ssm.conv_kernel", DELTA_CONV_WIDTH);
+    put_size(plan, "ssm.state_size", DELTA_HEAD_SIZE);
+    put_size(plan, "ssm.group_count", shape->delta_key_heads);
+    put_size(plan, "ssm.time_step_rank", shape->delta_value_heads);
+    put_size(plan, "ssm.inner_size", shape->delta_value_heads * DELTA_HEAD_SIZE);
+    gguf_put_array(&plan->writer, family_key(plan, "rope.dimension_sections"), GGUF_I32,
+                   COUNT_OF(ROPE_SECTIONS));
+    for (size_t axis = 0; axis < COUNT_OF(ROPE_SECTIONS); axis++) {
+        gguf_put_integer_item(&plan->writer, GGUF_I32, ROPE_SECTIONS[axis]);
+    }
+}
+
+static void put_keys(Plan *plan) {
+    const Shape *shape = plan->shape;
+    GgufWriter *writer = &plan->writer;
+    gguf_put_text(writer, "general.architecture", ARCHITECTURES[shape->family]);
+    (void)snprintf(plan->name, sizeof plan->name, "%s (seeded weights)", shape->name);
+    gguf_put_text(writer, "general.name", plan->name);
+    gguf_put_integer(writer, "general.quantization_version", GGUF_U32, 2);
+    gguf_put_integer(writer, "dunlin.seeded", GGUF_BOOL, true);
+    gguf_put_integer(writer, "dunlin.seeded.version", GGUF_U32, SEEDED_VERSION);
+    gguf_put_integer(writer, "dunlin.seeded.seed", GGUF_U32, plan->seed);
+    put_size(plan, "block_count", shape->layers);
+    put_size(plan, "context_length", shape->context);
+    put_size(plan, "embedding_length", shape->hidden);
+    put_size(plan, "feed_forward_length", shape->feed_forward);
+    put_size(plan, "attention.head_count", shape->heads);
+    put_size(plan, "attention.head_count_kv", shape->kv_heads);
+    put_size(plan, "attention.key_length", shape->head_size);
+    put_size(plan, "attention.value_length", shape->head_size);
+    put_size(plan, "rope.dimension_count", shape->head_size / (shape->family == FAMILY_QWEN35 ? 4 : 1));
+    gguf_put_float(writer, family_key(plan, "rope.freq_base"), shape->rope_base);
+    gguf_put_float(writer, family_key(plan, "attention.layer_norm_rms_epsilon"), 1e-6F);
+    if (shape->family == FAMILY_QWEN35) {
+        put_hybrid_keys(plan);
+    }
+    vocabulary_put(writer, shape);
+}
+
+// ---- Tensors ----
+
+// No rows make a vector.
+static void put_tensor(Plan *plan, const char *name, int rows, Draw draw) {
+    if (plan->layer != NO_LAYER) {
+        (void)snprintf(plan->name, sizeof plan->name, "blk.%d.%s", plan->layer, name);
+        name = plan->name;
+    }
+    int shape[] = {rows, draw.columns};
+    gguf_put_tensor(&plan->writer, name, draw.type, rows > 0 ? 2 : 1, rows > 0 ? shape : shape + 1);
+    buffer_append(&plan->draws, &draw, sizeof draw);
+}
+
+static void put_matrix(Plan *plan, const char *name, Role role, int rows, int columns) {
+    // Logits with a deviation of 3 give distributions that are neither flat nor certain.
+    float gain = role == ROLE_HEAD ? 3.0F : 1.0F;
+    Draw draw = {.type = mix_deal(&plan->mix, plan->shape, role, plan->layer, columns),
+                 .columns = columns,
+                 .deviation = gain / sqrtf((float)columns)};
+    put_tensor(plan, name, rows, draw);
+}
+
+static void put_vector(Plan *plan, const char *name, int count, float mean, float deviation) {
+    put_tensor(plan, name, 0, (Draw){.columns = count, .mean = mean, .deviation = deviation});
+}
+
+static void put_norm(Plan *plan, const char *name, int count) {
+    put_vector(plan, name, count, 1, 0.1F);
+}
+
+static void put_attention(Plan *plan) {
+    const Shape *shape = plan->shape;
+    int query_size = shape->heads * shape->head_size;
+    int key_size = shape->kv_heads * shape->head_size;
+    int gate_size = shape->family == FAMILY_QWEN35 ? query_size : 0;
+    put_matrix(plan, "attn_q.weight", ROLE_QUERY, query_size + gate_size, shape->hidden);
+    put_matrix(plan, "attn_k.weight", ROLE_KEY, key_size, shape->hidden);
+    put_matrix(plan, "attn_v.weight", ROLE_VALUE, key_size, shape->hidden);
+    put_matrix(plan, "attn_output.weight", ROLE_ATTENTION_OUT, shape->hidden, query_size);
+    if (shape->family == FAMILY_QWEN2) {
+        put_vector(plan, "attn_q.bias", query_size, 0, 0.2F);
+        put_vector(plan, "attn_k.bias", key_size, 0, 0.2F);
+        put_vector(plan, "attn_v.bias", key_size, 0, 0.2F);
+    } else if (shape->family != FAMILY_LLAMA) {
+        put_norm(plan, "attn_q_norm.weight", shape->head_size);
+        put_norm(plan, "attn_k_norm.weight", shape->head_size);
+    }
+}
+
+static void put_delta_net(Plan *plan) {
+    const Shape *shape = plan->shape;
+    int heads = shape->delta_value_heads;
+    int value_size = heads * DELTA_HEAD_SIZE;
+    int channels = 2 * shape->delta_key_heads * DELTA_HEAD_SIZE + value_size;
+    put_matrix(plan, "attn_qkv.weight", ROLE_DELTA_IN, channels, shape->hidden);
+    put_matrix(plan, "attn_gate.weight", ROLE_DELTA_GATE, value_size, shape->hidden);
+    put_matrix(plan, "ssm_alpha.weight", ROLE_DELTA_RATES, heads, shape->hidden);
+    put_matrix(plan, "ssm_beta.weight", ROLE_DELTA_RATES, heads, shape->hidden);
+    put_tensor(plan, "ssm_conv1d.weight", channels, (Draw){.columns = DELTA_CONV_WIDTH, .deviation = 0.5F});
+    // Some heads forget in a token and some in thousands.
+    put_tensor(plan, "ssm_a", 0, (Draw){.columns = heads, .mean = -1, .deviation = 1.5F, .is_decay = true});
+    put_vector(plan, "ssm_dt.bias", heads, -2, 1);
+    put_norm(plan, "ssm_norm.weight", DELTA_HEAD_SIZE);
+    put_matrix(plan, "ssm_out.weight", ROLE_DELTA_OUT, shape->hidden, value_size);
+}
+
+static void put_layer(Plan *plan) {
+    const Shape *shape = plan->shape;
+    put_norm(plan, "attn_norm.weight", shape->hidden);
+    if (shape_layer_attends(shape, plan->layer)) {
+        put_attention(plan);
+    } else {
+        put_delta_net(plan);
+    }
+    put_norm(plan, shape->family == FAMILY_QWEN35 ? "post_attention_norm.weight" : "ffn_norm.weight",
+             shape->hidden);
+    put_matrix(plan, "ffn_gate.weight", ROLE_GATE, shape->feed_forward, shape->hidden);
+    put_matrix(plan, "ffn_up.weight", ROLE_UP, shape->feed_forward, shape->hidden);
+    put_matrix(plan, "ffn_down.weight", ROLE_DOWN, shape->hidden, shape->feed_forward);
+}
+
+static void put_tensors(Plan *plan) {
+    const Shape *shape = plan->shape;
+    plan->layer = NO_LAYER;
+    put_matrix(plan, "token_embd.weight", shape->tied ? ROLE_HEAD : ROLE_EMBEDDING, shape->vocabulary,
+               shape->hidden);
+    put_norm(plan, "output_norm.weight", shape->hidden);
+    if (!shape->tied) {
+        put_matrix(plan, "output.weight", ROLE_HEAD, shape->vocabulary, shape->hidden);
+    }
+    for (plan->layer = 0; plan->layer < shape->layers; plan->layer++) {
+        put_layer(plan);
+    }
+}
+
+static bool fill(void *context, const GgufPiece *piece, int worker, void *bytes, Error *error) {
+    (void)worker;
+    (void)error;
+    const Plan *plan = context;
+    const Draw *draw = (const Draw *)(const void *)plan->draws.data + piece->tensor;
+    size_t count = (size_t)piece->row_count * (size_t)draw->columns;
+    uint64_t seed =
+        random_mix((uint64_t)plan->seed << 32 | (uint64_t)piece->tensor) + (uint64_t)piece->first_row;
+    seeded_fill(draw->type, count, draw->deviation, seed, bytes);
+    if (draw->type == WEIGHT_F32) {
+        float *values = bytes;
+        for (size_t at = 0; at < count; at++) {
+            values[at] = draw->is_decay ? -expf(values[at] + draw->mean) : values[at] + draw->mean;
+        }
+    }
+    return true;
+}
+
+bool seeded_model_write(const Shape *shape, Mix mix, uint32_t seed, Pool *pool, const char *path,
+                        Error *error) {
+    Plan plan = {.shape = shape, .mix = mix, .seed = seed};
+    put_keys(&plan);
+    put_tensors(&plan);
+    GgufSource source = {.fill = fill, .context = &plan, .pool = pool};
+    bool written =
+        buffer_check(&plan.draws, error) && gguf_write_file(&plan.writer, &source, path, false, error);
+    gguf_writer_free(&plan.writer);
+    buffer_free(&plan.draws);
+    return written;
+}
