@@ -5,6 +5,8 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "weights/gguf.h"
+#include "weights/mix.h"
+#include "weights/quantized_copy.h"
 #include "weights/safetensors.h"
 
 struct Checkpoint {
@@ -51,14 +53,33 @@ static bool read_files(Checkpoint *checkpoint, const char *path, Error *error) {
     return checkpoint->metadata != NULL;
 }
 
+static bool quantize(Checkpoint *checkpoint, const CheckpointOptions *options, Error *error) {
+    bool has_head = false;
+    for (int index = 0; index < checkpoint_tensor_count(checkpoint); index++) {
+        const Tensor *tensor = checkpoint_tensor(checkpoint, index);
+        has_head |= mix_is_head(tensor);
+        if (weight_format(tensor->weights.type)->code_bits > 0) {
+            if (options->quant != QUANT_AUTO) {
+                error_set(&checkpoint->notice, ERROR_NONE, "%s is quantized already, so it runs as it is",
+                          checkpoint->path);
+            }
+            return true;
+        }
+    }
+    bool is_tied =
+        !has_head || json_object_get_boolean(json_member(checkpoint->config, "tie_word_embeddings"));
+    return quantized_copy_apply(&checkpoint->set, checkpoint->path, options, is_tied, &checkpoint->notice,
+                                error);
+}
+
 Checkpoint *checkpoint_open(const char *path, const CheckpointOptions *options, Error *error) {
     Checkpoint *checkpoint = memory_allocate(1, sizeof *checkpoint, error);
     if (checkpoint == NULL) {
         return NULL;
     }
     bool opened = read_files(checkpoint, path, error);
-    if (opened && options != NULL && options->quant > QUANT_AUTO) {
-        opened = error_set(error, ERROR_UNSUPPORTED, "%s: quantizing at load is not supported", path);
+    if (opened && options != NULL && options->quant != QUANT_NONE) {
+        opened = quantize(checkpoint, options, error) || error_prefix(error, "%s", path);
     }
     if (!opened) {
         checkpoint_close(checkpoint);
@@ -85,6 +106,14 @@ const char *checkpoint_path(const Checkpoint *checkpoint) {
 
 const char *checkpoint_folder(const Checkpoint *checkpoint) {
     return checkpoint->folder;
+}
+
+int checkpoint_file_count(const Checkpoint *checkpoint) {
+    return tensor_set_file_count(&checkpoint->set);
+}
+
+const char *checkpoint_file_path(const Checkpoint *checkpoint, int index) {
+    return tensor_set_file(&checkpoint->set, index)->path;
 }
 
 const Metadata *checkpoint_metadata(const Checkpoint *checkpoint) {

@@ -58,6 +58,10 @@ const char *checkpoint_path(const Checkpoint *checkpoint);
 // Where sibling files such as tokenizer.json are: the folder itself, or the one that holds the GGUF file.
 const char *checkpoint_folder(const Checkpoint *checkpoint);
 
+// The GGUF parts or safetensors shards, in the order of their names. A quantized copy is not among them.
+int checkpoint_file_count(const Checkpoint *checkpoint);
+const char *checkpoint_file_path(const Checkpoint *checkpoint, int index);
+
 // Exactly one of these is not NULL, and so tells the format.
 const Metadata *checkpoint_metadata(const Checkpoint *checkpoint);
 Json *checkpoint_config(const Checkpoint *checkpoint);

@@ -28,14 +28,16 @@ bool tensor_set_map(TensorSet *set, const char *path, MappedFile *file, Error *e
     if (!file_map(path, file, error)) {
         return false;
     }
-    buffer_append(&set->files, file, sizeof *file);
-    if (!buffer_check(&set->files, error)) {
+    char *owned_path = strdup(path);
+    SourceFile *slot = owned_path != NULL ? buffer_extend(&set->files, sizeof *slot) : NULL;
+    if (slot == NULL) {
+        free(owned_path);
         file_unmap(file);
-        return false;
+        return error_out_of_memory(error);
     }
-    set->fingerprint = random_mix(set->fingerprint + file->size);
-    set->fingerprint = random_mix(set->fingerprint + (uint64_t)status.st_mtim.tv_sec);
-    set->fingerprint = random_mix(set->fingerprint + (uint64_t)status.st_mtim.tv_nsec);
+    *slot = (SourceFile){.path = owned_path, .contents = *file};
+    uint64_t changed = (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec;
+    set->fingerprint += random_mix(random_mix(file->size) + changed);
     return file->size > 0 || error_set(error, ERROR_INVALID, "%s: the file is empty", path);
 }
 
@@ -110,7 +112,14 @@ static int compare_names(const void *first, const void *second) {
     return strcmp(((const Tensor *)first)->name, ((const Tensor *)second)->name);
 }
 
+static int compare_paths(const void *first, const void *second) {
+    return strcmp(((const SourceFile *)first)->path, ((const SourceFile *)second)->path);
+}
+
 bool tensor_set_finish(TensorSet *set, Error *error) {
+    if (tensor_set_file_count(set) > 1) {
+        qsort(set->files.data, (size_t)tensor_set_file_count(set), sizeof(SourceFile), compare_paths);
+    }
     int count = tensor_set_count(set);
     if (count == 0) {
         return true;
@@ -147,15 +156,20 @@ void tensor_set_remove(TensorSet *set, Tensor *tensor) {
     buffer_truncate(&set->tensors, set->tensors.length - sizeof *tensor);
 }
 
+static void release_within(MappedFile file, const void *bytes, size_t size) {
+    size_t offset = (uintptr_t)bytes - (uintptr_t)file.bytes;
+    if (offset < file.size && size <= file.size - offset) {
+        size_t first = offset - offset % (size_t)sysconf(_SC_PAGESIZE);
+        madvise((void *)(file.bytes + first), offset + size - first, MADV_DONTNEED);
+    }
+}
+
 void tensor_set_release(const TensorSet *set, const void *bytes, size_t size) {
-    size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
-    const MappedFile *files = (const void *)set->files.data;
-    for (size_t index = 0; index < set->files.length / sizeof *files; index++) {
-        size_t offset = (uintptr_t)bytes - (uintptr_t)files[index].bytes;
-        if (offset < files[index].size && size <= files[index].size - offset) {
-            size_t first = offset / page_size * page_size;
-            madvise((void *)(files[index].bytes + first), offset + size - first, MADV_DONTNEED);
-        }
+    for (int index = 0; index < tensor_set_file_count(set); index++) {
+        release_within(tensor_set_file(set, index)->contents, bytes, size);
+    }
+    if (set->copy_is_file) {
+        release_within(set->copy, bytes, size);
     }
 }
 
@@ -163,10 +177,11 @@ void tensor_set_free(TensorSet *set) {
     for (int index = 0; index < tensor_set_count(set); index++) {
         free((void *)tensor_set_at(set, index)->name);
     }
-    MappedFile *files = (void *)set->files.data;
-    for (size_t index = 0; index < set->files.length / sizeof *files; index++) {
-        file_unmap(&files[index]);
+    for (int index = 0; index < tensor_set_file_count(set); index++) {
+        free(tensor_set_file(set, index)->path);
+        file_unmap(&tensor_set_file(set, index)->contents);
     }
+    file_unmap(&set->copy);
     buffer_free(&set->tensors);
     buffer_free(&set->files);
     *set = (TensorSet){0};

@@ -5,10 +5,17 @@
 #include "base/file.h"
 #include "weights/checkpoint.h"
 
+typedef struct SourceFile {
+    char *path;          // owned
+    MappedFile contents; // owned
+} SourceFile;
+
 typedef struct TensorSet {
     Buffer tensors;       // of Tensor, with owned names
-    Buffer files;         // of MappedFile, owned
+    Buffer files;         // of SourceFile
     uint64_t fingerprint; // of the files' sizes and times of change
+    MappedFile copy;      // owned; the quantized copy, if there is one
+    bool copy_is_file;    // if not, its pages cannot be read again
 } TensorSet;
 
 // A tensor as a header declares it. Nothing in it has been checked.
@@ -31,6 +38,14 @@ static inline Tensor *tensor_set_at(const TensorSet *set, int index) {
     return (Tensor *)(void *)set->tensors.data + index;
 }
 
+static inline int tensor_set_file_count(const TensorSet *set) {
+    return (int)(set->files.length / sizeof(SourceFile));
+}
+
+static inline SourceFile *tensor_set_file(const TensorSet *set, int index) {
+    return (SourceFile *)(void *)set->files.data + index;
+}
+
 // Maps a file for the life of the set. `file` is borrowed.
 bool tensor_set_map(TensorSet *set, const char *path, MappedFile *file, Error *error);
 
@@ -38,7 +53,8 @@ bool tensor_set_map(TensorSet *set, const char *path, MappedFile *file, Error *e
 bool tensor_set_add(TensorSet *set, const TensorEntry *entry, const uint8_t *data, size_t data_size,
                     size_t *size, Error *error);
 
-// Call it after the last tensor: refuses tensors that share a name or bytes, and sorts by name.
+// Call it after the last tensor: refuses tensors that share a name or bytes, and sorts tensors and files
+// by name.
 bool tensor_set_finish(TensorSet *set, Error *error);
 
 // In a finished set. NULL if there is none.

@@ -1,0 +1,80 @@
+// One more bit quarters a matrix's squared error, so spare bits do the most when they are spread over every
+// layer of the roles that are sensitive, and on matrices that are small.
+#include "weights/mix.h"
+
+#include "base/buffer.h"
+#include "base/numbers.h"
+
+typedef struct Role {
+    const char *module;      // the end of its name in safetensors, without ".weight"
+    const char *gguf_module; // the same in GGUF
+    WeightType type;
+    WeightType narrow_type; // where it has at most half as many rows as columns, as with shared KV heads
+} Role;
+
+enum {
+    HEAD,
+    EMBEDDING
+};
+
+// What is not listed stays as it is: norms, convolutions, routers, and the delta net's two tiny projections.
+static const Role ROLES[] = {
+    [HEAD] = {"lm_head", "output", WEIGHT_Q6_K, WEIGHT_Q6_K},
+    [EMBEDDING] = {"embed_tokens", "token_embd", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"self_attn.q_proj", "attn_q", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"self_attn.k_proj", "attn_k", WEIGHT_Q4_K, WEIGHT_Q5_K},
+    {"self_attn.v_proj", "attn_v", WEIGHT_Q5_K, WEIGHT_Q6_K},
+    {"self_attn.o_proj", "attn_output", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"linear_attn.in_proj_qkv", "attn_qkv", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"linear_attn.in_proj_z", "attn_gate", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"linear_attn.out_proj", "ssm_out", WEIGHT_Q5_K, WEIGHT_Q5_K},
+    {"mlp.gate_proj", "ffn_gate", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"mlp.up_proj", "ffn_up", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"mlp.down_proj", "ffn_down", WEIGHT_Q5_K, WEIGHT_Q5_K},
+};
+
+static bool names_module(const char *name, const char *module) {
+    static const char ENDING[] = ".weight";
+    size_t length = strlen(module) + strlen(ENDING);
+    if (strlen(name) < length || !text_ends_with(name, ENDING)) {
+        return false;
+    }
+    const char *start = name + strlen(name) - length;
+    return text_starts_with(start, module) && (start == name || start[-1] == '.');
+}
+
+static const Role *find_role(const Tensor *tensor) {
+    if (tensor->rank != 2 || tensor->foreign_type != NULL) {
+        return NULL;
+    }
+    for (const Role *role = ROLES; role < ROLES + COUNT_OF(ROLES); role++) {
+        if (names_module(tensor->name, role->module) || names_module(tensor->name, role->gguf_module)) {
+            return role;
+        }
+    }
+    return NULL;
+}
+
+bool mix_is_head(const Tensor *tensor) {
+    return find_role(tensor) == &ROLES[HEAD];
+}
+
+WeightType mix_choose(const Tensor *tensor, Quant quant, bool is_tied) {
+    const Weights *weights = &tensor->weights;
+    const Role *role = find_role(tensor);
+    if (role == NULL || weights->columns % weight_format(WEIGHT_Q8_0)->block_size != 0) {
+        return weights->type;
+    }
+    if (quant == QUANT_Q8) {
+        return WEIGHT_Q8_0;
+    }
+    if (role == &ROLES[EMBEDDING] && is_tied) {
+        role = &ROLES[HEAD];
+    }
+    WeightType type = weights->rows <= weights->columns / 2 ? role->narrow_type : role->type;
+    if (weights->columns % weight_format(type)->block_size == 0) {
+        return type;
+    }
+    // Such rows belong to small models, which suffer most from 4 bits.
+    return type == WEIGHT_Q6_K ? WEIGHT_Q8_0 : WEIGHT_Q5_0;
+}
