@@ -1,0 +1,46 @@
+// The blocks that families share. Each reads the residual stream through its norm and adds its result to it.
+#pragma once
+
+#include "models/loader.h"
+
+// What the layers of a model share: the stream, and the rows that a block needs only while it runs.
+typedef struct Stream {
+    Backend *backend;
+    const Config *config;
+    Rope rope;
+    Rows *hidden;
+    Rows *query;
+    Rows *key;
+    Rows *value;
+    Rows *attended;
+    Rows *activated;
+} Stream;
+
+Stream stream_load(Loader *loader);
+
+// hidden += linear(input)
+void stream_add(const Stream *stream, Linear linear, const Rows *input);
+
+typedef struct Attention {
+    Norm norm;
+    Linear query;
+    Linear key;
+    Linear value;
+    Norm query_norm;
+    Norm key_norm;
+    Linear output;
+} Attention;
+
+Attention attention_load(Loader *loader);
+void attention_run(const Attention *attention, const Stream *stream, Store *pages);
+
+// down(silu(gate(x)) * up(x))
+typedef struct FeedForward {
+    Norm norm;
+    Linear gate;
+    Linear up;
+    Linear down;
+} FeedForward;
+
+FeedForward feed_forward_load(Loader *loader);
+void feed_forward_run(const FeedForward *feed_forward, const Stream *stream);

@@ -1,0 +1,97 @@
+#include "models/config.h"
+
+#include <string.h>
+
+enum {
+    WIDTH_UNIT = 32, // activations are quantized in blocks of this many
+    MAX_WIDTH = 1 << 18,
+    MAX_HEAD_SIZE = 2 * ROTARY_MAX_PAIRS,
+};
+
+void config_require_silu(Settings *settings, Key key) {
+    const char *name = settings_text_or(settings, key, "silu");
+    if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0) {
+        settings_refuse(settings, key, ERROR_UNSUPPORTED, "is \"%.40s\", and Dunlin runs only silu here",
+                        name);
+    }
+}
+
+int config_read_grouped_heads(Settings *settings, Key key, int group_count) {
+    int heads = settings_integer(settings, key, 1, MAX_HEADS);
+    if (heads % group_count != 0) {
+        settings_refuse(settings, key, ERROR_INVALID, "is %d, which %d key heads cannot share evenly", heads,
+                        group_count);
+    }
+    return heads;
+}
+
+static int read_width(Settings *settings, Key key) {
+    int width = settings_integer(settings, key, 1, MAX_WIDTH);
+    if (width % WIDTH_UNIT != 0) {
+        settings_refuse(settings, key, ERROR_UNSUPPORTED, "is %d, and Dunlin needs a multiple of %d", width,
+                        WIDTH_UNIT);
+    }
+    return width;
+}
+
+static AttentionShape read_attention(Settings *settings, int hidden_size) {
+    Key heads = KEY("num_attention_heads", "attention.head_count");
+    Key kv_heads = KEY("num_key_value_heads", "attention.head_count_kv");
+    Key head_size = KEY("head_dim", "attention.key_length");
+    Key value_size = KEY(NULL, "attention.value_length");
+
+    AttentionShape shape;
+    shape.kv_heads =
+        settings_integer(settings, settings_has(settings, kv_heads) ? kv_heads : heads, 1, MAX_HEADS);
+    shape.heads = config_read_grouped_heads(settings, heads, shape.kv_heads);
+    shape.head_size = settings_integer_or(settings, head_size, hidden_size / shape.heads, 1, MAX_WIDTH);
+    if (shape.head_size == 0 || shape.head_size > MAX_HEAD_SIZE || shape.head_size % WIDTH_UNIT != 0) {
+        settings_refuse(settings, head_size, ERROR_UNSUPPORTED,
+                        "comes to %d, and Dunlin needs a multiple of %d up to %d", shape.head_size,
+                        WIDTH_UNIT, MAX_HEAD_SIZE);
+        shape.head_size = WIDTH_UNIT;
+    }
+    if (settings_integer_or(settings, value_size, shape.head_size, 1, MAX_WIDTH) != shape.head_size) {
+        settings_refuse(settings, value_size, ERROR_UNSUPPORTED, "differs from the keys' length");
+    }
+    return shape;
+}
+
+// GGUF counts the blocks that predict further tokens among the layers. They come last.
+static int read_layer_count(Settings *settings) {
+    int blocks = settings_integer(settings, KEY("num_hidden_layers", "block_count"), 1, MODEL_MAX_LAYERS);
+    return blocks - settings_integer_or(settings, KEY(NULL, "nextn_predict_layers"), 0, 0, blocks - 1);
+}
+
+// Such a file could have every tensor that loading asks for, and would then answer with nonsense.
+static void refuse_other_arithmetic(Settings *settings) {
+    Key experts = KEY("num_experts", "expert_count");
+    if (settings_integer_or(settings, experts, 0, 0, MAX_WIDTH) > 0) {
+        settings_refuse(settings, experts, ERROR_UNSUPPORTED,
+                        "makes this a mixture of experts, which Dunlin cannot run");
+    }
+    Key magnitude = KEY(NULL, "rope.scaling.attn_factor");
+    if (settings_number_or(settings, magnitude, 1, 0, 1e3) != 1) {
+        settings_refuse(settings, magnitude, ERROR_UNSUPPORTED,
+                        "asks for a rotary scaling that Dunlin lacks");
+    }
+    if (settings->metadata && metadata_has(settings->metadata, "prism.hadamard.version")) {
+        settings_refuse(settings, KEY("prism.hadamard.version", NULL), ERROR_UNSUPPORTED,
+                        "marks rotated weights, which Dunlin cannot run");
+    }
+    config_require_silu(settings, KEY("hidden_act", NULL));
+}
+
+void config_read(Settings *settings, double rotary_share, Config *config) {
+    *config = (Config){0};
+    refuse_other_arithmetic(settings);
+    // GGUF need not say, and the embedding's shape then does.
+    config->vocabulary = settings_integer_or(settings, KEY("vocab_size", "vocab_size"), 0, 1, MAX_VOCABULARY);
+    config->hidden_size = read_width(settings, KEY("hidden_size", "embedding_length"));
+    config->feed_forward_size = read_width(settings, KEY("intermediate_size", "feed_forward_length"));
+    config->layer_count = read_layer_count(settings);
+    config->epsilon = (float)settings_number_or(
+        settings, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"), 1e-6, 1e-30, 1);
+    config->attention = read_attention(settings, config->hidden_size);
+    rotary_read(settings, config->attention.head_size, rotary_share, &config->rotary);
+}

@@ -1,0 +1,39 @@
+// A model's sizes, in one form whatever the file. Each is bounded, so that every width made from them fits an
+// int.
+#pragma once
+
+#include "models/model.h"
+#include "models/rotary.h"
+
+enum {
+    MAX_HEADS = 1024,
+    MAX_VOCABULARY = 1 << 22,
+};
+
+typedef struct Config {
+    int vocabulary;
+    int hidden_size;
+    int feed_forward_size;
+    int layer_count;
+    float epsilon;
+    AttentionShape attention;
+    Rotary rotary;
+
+    // The rest is zero until a family sets it.
+    bool attention_bias; // the file must have biases for queries, keys and values
+    bool output_bias;    // and for attention's output
+    bool feed_forward_bias;
+    bool head_norms; // each query and key head is normed
+    bool attention_gate;
+    DeltaShape delta;
+    StoreKind layers[MODEL_MAX_LAYERS];
+} Config;
+
+// Reads what all families have. `rotary_share` is the part of a head that turns if the file does not say.
+void config_read(Settings *settings, double rotary_share, Config *config);
+
+// Refuses any activation but SiLU.
+void config_require_silu(Settings *settings, Key key);
+
+// Reads a number of heads that must be a multiple of `group_count`.
+int config_read_grouped_heads(Settings *settings, Key key, int group_count);

@@ -1,0 +1,22 @@
+// What a family of models supplies: its settings and its layers. The embedding before them and the norm and
+// head after them are the same for all, and are model.c's.
+#pragma once
+
+#include "models/blocks.h"
+
+typedef struct Family {
+    const char *name;         // `model_type` in config.json, where "_text" may follow
+    const char *architecture; // `general.architecture` in GGUF
+    Quirks quirks;
+    size_t layers_size; // the bytes of `layers` below: a struct of the family's own, zeroed at first
+
+    void (*configure)(Settings *settings, Config *config);
+    void (*load)(Loader *loader, void *layers);
+    // `store` is what this layer remembers in, of the kind that the configuration gives it.
+    void (*run_layer)(const void *layers, int index, const Stream *stream, Store *store);
+} Family;
+
+extern const Family FAMILY_QWEN3_5;
+extern const Family FAMILY_QWEN3;
+extern const Family FAMILY_QWEN2;
+extern const Family FAMILY_LLAMA;

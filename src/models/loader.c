@@ -1,0 +1,348 @@
+#include "models/loader.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+// ---- Names ----
+
+typedef struct RoleNames {
+    const char *safetensors; // NULL if the format has no such tensor
+    const char *gguf;
+    bool bare; // no ".weight" follows
+} RoleNames;
+
+static const RoleNames ROLE_NAMES[ROLE_COUNT] = {
+    [ROLE_EMBEDDING] = {"embed_tokens", "token_embd", false},
+    [ROLE_FINAL_NORM] = {"norm", "output_norm", false},
+    [ROLE_HEAD] = {"lm_head", "output", false},
+    [ROLE_ROTARY_DIVISORS] = {NULL, "rope_freqs", false},
+    [ROLE_MIXER_NORM] = {"input_layernorm", "attn_norm", false},
+    [ROLE_QUERY] = {"self_attn.q_proj", "attn_q", false},
+    [ROLE_KEY] = {"self_attn.k_proj", "attn_k", false},
+    [ROLE_VALUE] = {"self_attn.v_proj", "attn_v", false},
+    [ROLE_QUERY_NORM] = {"self_attn.q_norm", "attn_q_norm", false},
+    [ROLE_KEY_NORM] = {"self_attn.k_norm", "attn_k_norm", false},
+    [ROLE_ATTENTION_OUTPUT] = {"self_attn.o_proj", "attn_output", false},
+    [ROLE_DELTA_MIXED] = {"linear_attn.in_proj_qkv", "attn_qkv", false},
+    [ROLE_DELTA_GATE] = {"linear_attn.in_proj_z", "attn_gate", false},
+    [ROLE_DELTA_DECAY] = {"linear_attn.in_proj_a", "ssm_alpha", false},
+    [ROLE_DELTA_STRENGTH] = {"linear_attn.in_proj_b", "ssm_beta", false},
+    [ROLE_DELTA_TAPS] = {"linear_attn.conv1d", "ssm_conv1d", false},
+    [ROLE_DELTA_DECAY_RATE] = {"linear_attn.A_log", "ssm_a", true},
+    [ROLE_DELTA_DECAY_BIAS] = {"linear_attn.dt_bias", "ssm_dt.bias", true},
+    [ROLE_DELTA_NORM] = {"linear_attn.norm", "ssm_norm", false},
+    [ROLE_DELTA_OUTPUT] = {"linear_attn.out_proj", "ssm_out", false},
+    [ROLE_FEED_FORWARD_NORM] = {"post_attention_layernorm", "ffn_norm", false},
+    [ROLE_GATE] = {"mlp.gate_proj", "ffn_gate", false},
+    [ROLE_UP] = {"mlp.up_proj", "ffn_up", false},
+    [ROLE_DOWN] = {"mlp.down_proj", "ffn_down", false},
+};
+
+// Where safetensors keep the language model: alone, beside a vision tower, and as MLX moves it.
+static const struct {
+    const char *body;
+    const char *head;
+} PREFIXES[] = {
+    {"model.", ""},
+    {"model.language_model.", ""},
+    {"language_model.model.", "language_model."},
+};
+
+typedef struct Name {
+    char text[128];
+} Name;
+
+static Name name_with(const Loader *loader, Role role, const char *suffix) {
+    const char *stem = loader->gguf ? ROLE_NAMES[role].gguf : ROLE_NAMES[role].safetensors;
+    if (role == ROLE_FEED_FORWARD_NORM && loader->quirks.post_attention_norm) {
+        stem = "post_attention_norm";
+    }
+    const char *prefix = role == ROLE_HEAD ? loader->head_prefix : loader->body_prefix;
+    Name name = {""};
+    if (stem && role >= ROLE_MIXER_NORM) {
+        const char *layers = loader->gguf ? "blk" : "layers";
+        snprintf(name.text, sizeof name.text, "%s%s.%d.%s%s", prefix, layers, loader->layer, stem, suffix);
+    } else if (stem) {
+        snprintf(name.text, sizeof name.text, "%s%s%s", prefix, stem, suffix);
+    }
+    return name;
+}
+
+static Name name_of(const Loader *loader, Role role) {
+    return name_with(loader, role, ROLE_NAMES[role].bare ? "" : ".weight");
+}
+
+static const Tensor *find(const Loader *loader, Role role) {
+    Name name = name_of(loader, role);
+    return name.text[0] ? checkpoint_find(loader->checkpoint, name.text) : NULL;
+}
+
+int loader_row_count(const Loader *loader, Role role) {
+    const Tensor *tensor = find(loader, role);
+    if (!tensor) {
+        return 0;
+    }
+    return tensor->rank > 0 ? max_int(tensor->shape[0], 1) : 1;
+}
+
+// ---- Telling one writer's files from another's ----
+
+static void find_prefixes(Loader *loader) {
+    for (int index = (int)COUNT_OF(PREFIXES) - 1; index >= 0; index--) {
+        loader->body_prefix = PREFIXES[index].body;
+        loader->head_prefix = PREFIXES[index].head;
+        if (find(loader, ROLE_EMBEDDING) || find(loader, ROLE_FINAL_NORM)) {
+            return;
+        }
+    }
+}
+
+// MLX's converter adds the 1 to the norms. Its one trace is that it also turns [channel, 1, tap] around.
+static bool converted_by_mlx(Loader loader) {
+    for (loader.layer = 0; loader.layer < loader.config->layer_count; loader.layer++) {
+        const Tensor *taps = find(&loader, ROLE_DELTA_TAPS);
+        if (taps) {
+            return taps->rank == 3 && taps->shape[2] == 1;
+        }
+    }
+    return false;
+}
+
+Loader loader_open(const Checkpoint *checkpoint, const Config *config, Quirks quirks, Backend *backend,
+                   Error *error) {
+    Loader loader = {
+        .checkpoint = checkpoint,
+        .config = config,
+        .backend = backend,
+        .error = error,
+        .gguf = checkpoint_metadata(checkpoint) != NULL,
+        .body_prefix = "",
+        .head_prefix = "",
+    };
+    if (loader.gguf) {
+        loader.tiled_heads = true;
+        loader.quirks = quirks;
+        loader.quirks.centred_norms = false;
+    } else {
+        find_prefixes(&loader);
+        loader.quirks.centred_norms = quirks.centred_norms && !converted_by_mlx(loader);
+    }
+    return loader;
+}
+
+// ---- Checking ----
+
+typedef struct Shape {
+    int rank;
+    int sizes[TENSOR_MAX_RANK];
+} Shape;
+
+// Formats differ in where they put dimensions of 1, and those do not move any value.
+static Shape squeezed(const int *sizes, int rank) {
+    Shape shape = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        if (sizes[axis] != 1) {
+            shape.sizes[shape.rank++] = sizes[axis];
+        }
+    }
+    return shape;
+}
+
+static Name shape_text(const int *sizes, int rank) {
+    Name name = {""};
+    size_t length = 0;
+    for (int axis = 0; axis < rank; axis++) {
+        length += (size_t)snprintf(name.text + length, sizeof name.text - length, axis ? ", %d" : "%d",
+                                   sizes[axis]);
+    }
+    return name;
+}
+
+static bool check(const Tensor *tensor, const char *name, Shape wanted, Error *error) {
+    if (!tensor) {
+        return error_set(error, ERROR_INVALID, "the tensor %s is missing", name);
+    }
+    if (tensor->foreign_type) {
+        return error_set(error, ERROR_UNSUPPORTED, "the tensor %s has the type %s, which Dunlin cannot run",
+                         name, tensor->foreign_type);
+    }
+    Shape found = squeezed(tensor->shape, tensor->rank);
+    Shape needed = squeezed(wanted.sizes, wanted.rank);
+    if (memcmp(&found, &needed, sizeof found) != 0) {
+        return error_set(
+            error, ERROR_INVALID, "the tensor %s has the shape [%s], but the settings call for [%s]", name,
+            shape_text(tensor->shape, tensor->rank).text, shape_text(wanted.sizes, wanted.rank).text);
+    }
+    return true;
+}
+
+// Checks a tensor and counts it. NULL on failure.
+static const Tensor *take(Loader *loader, const char *name, Shape shape) {
+    const Tensor *tensor = checkpoint_find(loader->checkpoint, name);
+    if (loader->failed || !check(tensor, name, shape, loader->error)) {
+        loader->failed = true;
+        return NULL;
+    }
+    loader->parameter_count += (size_t)tensor->weights.rows * (size_t)tensor->weights.columns;
+    loader->weight_size += weights_size(&tensor->weights);
+    return tensor;
+}
+
+// Passes on what a fallible call made, and notes if that is nothing.
+static void *made(Loader *loader, void *object) {
+    loader->failed = loader->failed || !object;
+    return object;
+}
+
+// ---- Matrices ----
+
+static bool has_adjacent_pairs(const Loader *loader, Role role) {
+    return loader->quirks.adjacent_pairs && (role == ROLE_QUERY || role == ROLE_KEY);
+}
+
+// Where a file with adjacent pairs keeps a row of the queries or keys.
+static int32_t adjacent_pair_row(const Config *config, int row) {
+    int pairs = config->rotary.pairs;
+    int dimension = row % config->attention.head_size;
+    if (dimension >= 2 * pairs) {
+        return row;
+    }
+    return row - dimension + 2 * (dimension % pairs) + dimension / pairs;
+}
+
+static const Matrix *create_matrix(Loader *loader, Role role, const Weights *weights) {
+    int32_t *order = NULL;
+    if (has_adjacent_pairs(loader, role)) {
+        order = made(loader, memory_allocate((size_t)weights->rows, sizeof *order, loader->error));
+        if (!order) {
+            return NULL;
+        }
+        for (int row = 0; row < weights->rows; row++) {
+            order[row] = adjacent_pair_row(loader->config, row);
+        }
+    }
+    Matrix *matrix = loader->backend->ops->create_matrix(loader->backend, weights, order, loader->error);
+    free(order);
+    checkpoint_release(loader->checkpoint, weights);
+    return made(loader, matrix);
+}
+
+const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
+    Name name = name_of(loader, role);
+    if (!take(loader, name.text, (Shape){2, {rows, columns}})) {
+        return NULL;
+    }
+    const Weights *weights = checkpoint_matrix(loader->checkpoint, name.text, rows, columns, loader->error);
+    loader->failed = !weights;
+    return weights && loader->backend ? create_matrix(loader, role, weights) : NULL;
+}
+
+// ---- Vectors ----
+
+// The caller frees the result. NULL on failure, and when the loader only checks.
+static float *read_floats(Loader *loader, const char *name, Shape shape) {
+    const Tensor *tensor = take(loader, name, shape);
+    if (!tensor || !loader->backend) {
+        return NULL;
+    }
+    int count = tensor->weights.rows * tensor->weights.columns;
+    return made(loader, checkpoint_floats(loader->checkpoint, name, count, loader->error));
+}
+
+static const Vector *create_vector(Loader *loader, const char *name, const float *values, int length) {
+    if (loader->failed || !loader->backend) {
+        return NULL;
+    }
+    for (int index = 0; index < length; index++) {
+        if (!isfinite(values[index])) {
+            error_write(loader->error, ERROR_INVALID, "the tensor %s gives a weight that is not finite",
+                        name);
+            return made(loader, NULL);
+        }
+    }
+    return made(loader, loader->backend->ops->create_vector(loader->backend, values, length, loader->error));
+}
+
+static float plain_value(const Loader *loader, Role role, float stored) {
+    switch (role) {
+    case ROLE_FINAL_NORM:
+    case ROLE_MIXER_NORM:
+    case ROLE_QUERY_NORM:
+    case ROLE_KEY_NORM:
+    case ROLE_FEED_FORWARD_NORM:
+        return loader->quirks.centred_norms ? 1 + stored : stored;
+    case ROLE_DELTA_DECAY_RATE:
+        return loader->gguf ? stored : -expf(stored);
+    default:
+        return stored;
+    }
+}
+
+static const Vector *load_floats(Loader *loader, Role role, const char *name, Shape shape, int length) {
+    float *stored = read_floats(loader, name, shape);
+    float *values =
+        stored ? made(loader, memory_allocate((size_t)length, sizeof *values, loader->error)) : NULL;
+    const Vector *vector = NULL;
+    if (values) {
+        for (int index = 0; index < length; index++) {
+            int source = has_adjacent_pairs(loader, role) ? adjacent_pair_row(loader->config, index) : index;
+            values[index] = plain_value(loader, role, stored[source]);
+        }
+        vector = create_vector(loader, name, values, length);
+    }
+    free(values);
+    free(stored);
+    return vector;
+}
+
+const Vector *load_vector(Loader *loader, Role role, int length) {
+    return load_floats(loader, role, name_of(loader, role).text, (Shape){1, {length}}, length);
+}
+
+const Vector *load_taps(Loader *loader, int channels) {
+    Name name = name_of(loader, ROLE_DELTA_TAPS);
+    return load_floats(loader, ROLE_DELTA_TAPS, name.text, (Shape){2, {channels, DELTA_TAPS}},
+                       channels * DELTA_TAPS);
+}
+
+Norm load_norm(Loader *loader, Role role, int length) {
+    return (Norm){load_vector(loader, role, length), loader->config->epsilon};
+}
+
+Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_bias) {
+    Linear linear = {.matrix = load_matrix(loader, role, rows, columns)};
+    Name bias = name_with(loader, role, ".bias");
+    if (needs_bias || checkpoint_find(loader->checkpoint, bias.text)) {
+        linear.bias = load_floats(loader, role, bias.text, (Shape){1, {rows}}, rows);
+    }
+    return linear;
+}
+
+// GGUF has no settings for Llama 3's scaling, and keeps what it does to each frequency as a tensor.
+Rope load_rope(Loader *loader) {
+    Rotary rotary = loader->config->rotary;
+    Name name = name_of(loader, ROLE_ROTARY_DIVISORS);
+    if (find(loader, ROLE_ROTARY_DIVISORS)) {
+        float *divisors = read_floats(loader, name.text, (Shape){1, {rotary.pairs}});
+        for (int pair = 0; divisors && pair < rotary.pairs; pair++) {
+            rotary.frequencies[pair] /= divisors[pair];
+        }
+        free(divisors);
+    }
+    Rope rope = {.magnitude = rotary.magnitude};
+    rope.frequencies = create_vector(loader, name.text, rotary.frequencies, rotary.pairs);
+    rope.axes = create_vector(loader, name.text, rotary.axes, rotary.pairs);
+    return rope;
+}
+
+Rows *load_rows(Loader *loader, RowsKind kind, int width) {
+    if (loader->failed || !loader->backend) {
+        return NULL;
+    }
+    return made(loader, loader->backend->ops->create_rows(loader->backend, kind, width, loader->error));
+}

@@ -1,0 +1,85 @@
+// Brings a checkpoint's tensors to a back end, in one form whatever the format: this is where each format's
+// names and quirks end. A family asks for a tensor by its role and gives the shape that it must have.
+//
+// Without a back end a loader only checks and counts, and hands out NULL. Describing a model and loading it
+// are therefore the same code. The first failure is kept, and makes all later calls do nothing: check
+// `failed` once.
+#pragma once
+
+#include "models/config.h"
+
+typedef enum Role {
+    ROLE_EMBEDDING,
+    ROLE_FINAL_NORM,
+    ROLE_HEAD,
+    ROLE_ROTARY_DIVISORS,
+    // The rest belong to a layer.
+    ROLE_MIXER_NORM,
+    ROLE_QUERY,
+    ROLE_KEY,
+    ROLE_VALUE,
+    ROLE_QUERY_NORM,
+    ROLE_KEY_NORM,
+    ROLE_ATTENTION_OUTPUT,
+    ROLE_DELTA_MIXED,
+    ROLE_DELTA_GATE,
+    ROLE_DELTA_DECAY,
+    ROLE_DELTA_STRENGTH,
+    ROLE_DELTA_TAPS,
+    ROLE_DELTA_DECAY_RATE,
+    ROLE_DELTA_DECAY_BIAS,
+    ROLE_DELTA_NORM,
+    ROLE_DELTA_OUTPUT,
+    ROLE_FEED_FORWARD_NORM,
+    ROLE_GATE,
+    ROLE_UP,
+    ROLE_DOWN,
+    ROLE_COUNT,
+} Role;
+
+// What the writers of files do to one family's tensors.
+typedef struct Quirks {
+    bool centred_norms;       // transformers stores a norm's weight less 1; its converters add the 1
+    bool adjacent_pairs;      // GGUF puts the two rows of each rotary pair side by side
+    bool post_attention_norm; // GGUF's name for the feed-forward norm
+} Quirks;
+
+typedef struct Loader {
+    const Checkpoint *checkpoint; // borrowed, as are the next three
+    const Config *config;
+    Backend *backend; // NULL: only check and count
+    Error *error;
+    int layer; // whose tensors are meant; the caller moves it
+    bool failed;
+    size_t parameter_count;
+    size_t weight_size;
+    bool tiled_heads; // the order of a delta net's value heads: see DeltaOp
+
+    // The loader's own.
+    bool gguf;
+    Quirks quirks; // those that this file has
+    const char *body_prefix;
+    const char *head_prefix;
+} Loader;
+
+// A matrix and its bias, which may be NULL.
+typedef struct Linear {
+    const Matrix *matrix;
+    const Vector *bias;
+} Linear;
+
+Loader loader_open(const Checkpoint *checkpoint, const Config *config, Quirks quirks, Backend *backend,
+                   Error *error);
+
+// The rows of a matrix, or 0 if the file has none in that role.
+int loader_row_count(const Loader *loader, Role role);
+
+// The back end owns all that these return.
+const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns);
+// Takes the bias that the file has. It is an error to have none only if `needs_bias`.
+Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_bias);
+Norm load_norm(Loader *loader, Role role, int length);
+const Vector *load_vector(Loader *loader, Role role, int length);
+const Vector *load_taps(Loader *loader, int channels);
+Rope load_rope(Loader *loader);
+Rows *load_rows(Loader *loader, RowsKind kind, int width);

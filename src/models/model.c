@@ -1,0 +1,255 @@
+#include "models/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "models/family.h"
+
+struct Model {
+    const Family *family;
+    Config config;
+    bool head_is_tied;
+    ModelDescription description;
+
+    const Matrix *embedding;
+    void *layers; // owned; of the family's own type
+    Norm final_norm;
+    const Matrix *head;
+
+    Stream stream;
+    Rows *logits;
+    int logit_rows; // that the last step left
+    Store *stores[MODEL_MAX_LAYERS];
+    Rows *taps[MODEL_MAX_LAYERS]; // NULL for a layer that nobody listens to
+};
+
+// ---- Describing and loading ----
+
+static const Family *const FAMILIES[] = {&FAMILY_QWEN3_5, &FAMILY_QWEN3, &FAMILY_QWEN2, &FAMILY_LLAMA};
+
+static bool is_of_family(const Settings *settings, const Family *family) {
+    if (settings->metadata) {
+        return strcmp(settings->family, family->architecture) == 0;
+    }
+    size_t length = strlen(family->name);
+    return strncmp(settings->family, family->name, length) == 0 &&
+           (settings->family[length] == '\0' || strcmp(settings->family + length, "_text") == 0);
+}
+
+static bool configure(Model *model, const Checkpoint *checkpoint, Error *error) {
+    Settings settings;
+    if (!settings_open(checkpoint, &settings, error)) {
+        return false;
+    }
+    for (size_t index = 0; index < COUNT_OF(FAMILIES); index++) {
+        if (is_of_family(&settings, FAMILIES[index])) {
+            model->family = FAMILIES[index];
+        }
+    }
+    if (!model->family) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "the model's family is \"%.64s\", and Dunlin runs qwen3_5, qwen3, qwen2 and llama",
+                         settings.family);
+    }
+    model->family->configure(&settings, &model->config);
+    if (settings.failed) {
+        return false;
+    }
+
+    Loader files = loader_open(checkpoint, &model->config, model->family->quirks, NULL, error);
+    model->head_is_tied = settings.head_may_be_tied && loader_row_count(&files, ROLE_HEAD) == 0;
+    if (model->config.vocabulary == 0) {
+        model->config.vocabulary = min_int(loader_row_count(&files, ROLE_EMBEDDING), MAX_VOCABULARY);
+    }
+    model->layers = memory_allocate(1, model->family->layers_size, error);
+    return model->layers != NULL;
+}
+
+static void describe(Model *model, const Loader *loader) {
+    const Config *config = &model->config;
+    model->description = (ModelDescription){
+        .family = model->family->name,
+        .vocabulary = config->vocabulary,
+        .hidden_size = config->hidden_size,
+        .trained_context = config->rotary.context,
+        .parameter_count = loader->parameter_count,
+        .weight_size = loader->weight_size,
+        .layer_count = config->layer_count,
+    };
+    for (int layer = 0; layer < config->layer_count; layer++) {
+        model->description.layers[layer] =
+            config->layers[layer] == STORE_PAGES
+                ? (LayerMemory){.kind = STORE_PAGES, .attention = config->attention}
+                : (LayerMemory){.kind = STORE_STATES, .delta = config->delta};
+    }
+}
+
+// Without a back end this checks every tensor and takes none.
+static bool load_tensors(Model *model, const Checkpoint *checkpoint, Backend *backend, Error *error) {
+    const Config *config = &model->config;
+    Loader loader = loader_open(checkpoint, config, model->family->quirks, backend, error);
+    model->embedding = load_matrix(&loader, ROLE_EMBEDDING, config->vocabulary, config->hidden_size);
+    model->family->load(&loader, model->layers);
+    model->final_norm = load_norm(&loader, ROLE_FINAL_NORM, config->hidden_size);
+    model->head = model->head_is_tied
+                      ? model->embedding
+                      : load_matrix(&loader, ROLE_HEAD, config->vocabulary, config->hidden_size);
+    model->stream = stream_load(&loader);
+    model->logits = load_rows(&loader, ROWS_OUTPUTS, config->vocabulary);
+    describe(model, &loader);
+    return !loader.failed;
+}
+
+// All is checked first, so that a bad last tensor is not found minutes into loading.
+static Model *open_model(const Checkpoint *checkpoint, Backend *backend, Error *error) {
+    Model *model = memory_allocate(1, sizeof *model, error);
+    if (model && configure(model, checkpoint, error) && load_tensors(model, checkpoint, NULL, error) &&
+        (!backend || load_tensors(model, checkpoint, backend, error))) {
+        return model;
+    }
+    model_free(model);
+    error_write_prefix(error, "%s", checkpoint_path(checkpoint));
+    return NULL;
+}
+
+bool model_describe(const Checkpoint *checkpoint, ModelDescription *description, Error *error) {
+    Model *model = open_model(checkpoint, NULL, error);
+    if (!model) {
+        return false;
+    }
+    *description = model->description;
+    model_free(model);
+    return true;
+}
+
+Model *model_load(const Checkpoint *checkpoint, Backend *backend, Error *error) {
+    return open_model(checkpoint, backend, error);
+}
+
+void model_free(Model *model) {
+    if (model) {
+        free(model->layers);
+        free(model);
+    }
+}
+
+const ModelDescription *model_description(const Model *model) {
+    return &model->description;
+}
+
+// ---- What the layers remember ----
+
+size_t model_page_size(const ModelDescription *description, const Backend *backend) {
+    size_t size = 0;
+    for (int layer = 0; layer < description->layer_count; layer++) {
+        const LayerMemory *memory = &description->layers[layer];
+        size += memory->kind == STORE_PAGES ? backend->ops->page_size(backend, memory->attention) : 0;
+    }
+    return size;
+}
+
+size_t model_state_size(const ModelDescription *description, const Backend *backend) {
+    size_t size = 0;
+    for (int layer = 0; layer < description->layer_count; layer++) {
+        const LayerMemory *memory = &description->layers[layer];
+        size += memory->kind == STORE_STATES ? backend->ops->state_size(backend, memory->delta) : 0;
+    }
+    return size;
+}
+
+bool model_create_stores(Model *model, int page_count, int slot_count, Error *error) {
+    Backend *backend = model->stream.backend;
+    for (int layer = 0; layer < model->config.layer_count; layer++) {
+        const LayerMemory *memory = &model->description.layers[layer];
+        model->stores[layer] = memory->kind == STORE_PAGES
+                                   ? backend->ops->create_pages(backend, memory->attention, page_count, error)
+                                   : backend->ops->create_states(backend, memory->delta, slot_count, error);
+        if (!model->stores[layer]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+Store *model_store(const Model *model, int layer) {
+    return model->stores[layer];
+}
+
+const Rows *model_tap(Model *model, int layer, Error *error) {
+    if (layer < 0 || layer >= model->config.layer_count) {
+        error_write(error, ERROR_INVALID, "there is no layer %d in a model of %d", layer,
+                    model->config.layer_count);
+        return NULL;
+    }
+    Backend *backend = model->stream.backend;
+    if (!model->taps[layer]) {
+        model->taps[layer] =
+            backend->ops->create_rows(backend, ROWS_VALUES, model->config.hidden_size, error);
+    }
+    return model->taps[layer];
+}
+
+// ---- One step ----
+
+static bool check_tokens(const Model *model, const Step *step, Error *error) {
+    int vocabulary = model->config.vocabulary;
+    for (int row = 0; row < step->row_count; row++) {
+        int32_t token = step->tokens[row];
+        bool embedded = token == TOKEN_EMBEDDED && step->embeddings;
+        if (!embedded && (token < 0 || token >= vocabulary)) {
+            return error_set(error, ERROR_INVALID, "token %d is outside the model's vocabulary of %d", token,
+                             vocabulary);
+        }
+    }
+    return true;
+}
+
+static void run_head(const Model *model, const Step *step) {
+    Backend *backend = model->stream.backend;
+    MatmulOp head = {
+        .input = model->stream.hidden,
+        .norm = model->final_norm,
+        .mode = MATMUL_STORE,
+        .part_count = 1,
+        .parts = {{.matrix = model->head, .output = model->logits}},
+    };
+    backend->ops->matmul(backend, &head);
+    if (step->samplings) {
+        backend->ops->sample(backend, model->logits);
+    }
+}
+
+bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error) {
+    model->logit_rows = 0;
+    if (!check_tokens(model, step, error)) {
+        return false;
+    }
+    const Stream *stream = &model->stream;
+    Backend *backend = stream->backend;
+    backend->ops->begin(backend, step);
+    backend->ops->embed(backend, model->embedding, stream->hidden);
+    for (int layer = 0; layer < model->config.layer_count; layer++) {
+        model->family->run_layer(model->layers, layer, stream, model->stores[layer]);
+        if (model->taps[layer]) {
+            backend->ops->copy(backend, stream->hidden, model->taps[layer]);
+        }
+    }
+    if (step->output_count > 0) {
+        run_head(model, step);
+    }
+    if (!backend->ops->finish(backend, tokens, error)) {
+        return false;
+    }
+    model->logit_rows = step->output_count;
+    return true;
+}
+
+bool model_read_logits(Model *model, int first, int count, float *logits, Error *error) {
+    if (first < 0 || count < 0 || count > model->logit_rows - first) {
+        return error_set(error, ERROR_INVALID, "the last step has only %d rows of logits", model->logit_rows);
+    }
+    Backend *backend = model->stream.backend;
+    return count == 0 || backend->ops->read_rows(backend, model->logits, first, count, logits, error);
+}

@@ -1,0 +1,120 @@
+#include "models/rotary.h"
+
+#include <math.h>
+#include <string.h>
+
+#define SCALING_TYPE KEY("rope_type", "rope.scaling.type")
+#define FACTOR KEY("factor", "rope.scaling.factor")
+#define ORIGINAL_CONTEXT KEY("original_max_position_embeddings", "rope.scaling.original_context_length")
+
+static const double FULL_TURN = 2 * M_PI;
+
+// Every scaling leaves the fast pairs alone, slows the slow ones by its factor, and blends those between.
+static void slow_down(Rotary *rotary, int pair, double factor, double blend) {
+    double share = fmin(fmax(blend, 0), 1);
+    rotary->frequencies[pair] = (float)(rotary->frequencies[pair] * (1 - share + share / factor));
+}
+
+static double read_factor(Settings *settings) {
+    return settings_number(settings, FACTOR, 1e-3, 1e6);
+}
+
+static int read_original_context(Settings *settings, const Rotary *rotary) {
+    return settings_integer_or(settings, ORIGINAL_CONTEXT, rotary->context, 1, MAX_CONTEXT);
+}
+
+static void scale_linear(Settings *settings, Rotary *rotary) {
+    double factor = read_factor(settings);
+    for (int pair = 0; pair < rotary->pairs; pair++) {
+        slow_down(rotary, pair, factor, 1);
+    }
+}
+
+// Llama 3 blends by how often a pair turns within the original context.
+static void scale_llama3(Settings *settings, Rotary *rotary) {
+    double factor = read_factor(settings);
+    double original = read_original_context(settings, rotary);
+    double few_turns = settings_number(settings, KEY("low_freq_factor", NULL), 1e-3, 1e6);
+    double many_turns = settings_number(settings, KEY("high_freq_factor", NULL), few_turns, 1e6);
+    for (int pair = 0; pair < rotary->pairs; pair++) {
+        double turns = original * rotary->frequencies[pair] / FULL_TURN;
+        slow_down(rotary, pair, factor, (many_turns - turns) / fmax(many_turns - few_turns, 1e-9));
+    }
+}
+
+// YaRN blends by the pair's index, between the pairs that turn `beta_fast` and `beta_slow` times.
+static void scale_yarn(Settings *settings, double theta, Rotary *rotary) {
+    double factor = read_factor(settings);
+    double original = read_original_context(settings, rotary);
+    double many_turns =
+        settings_number_or(settings, KEY("beta_fast", "rope.scaling.yarn_beta_fast"), 32, 1e-3, 1e6);
+    double few_turns =
+        settings_number_or(settings, KEY("beta_slow", "rope.scaling.yarn_beta_slow"), 1, 1e-3, 1e6);
+    double first = rotary->pairs * log(original / (many_turns * FULL_TURN)) / log(theta);
+    double last = rotary->pairs * log(original / (few_turns * FULL_TURN)) / log(theta);
+    if (settings_flag_or(settings, KEY("truncate", NULL), true)) {
+        first = floor(first);
+        last = ceil(last);
+    }
+    first = fmax(first, 0);
+    last = fmin(last, 2 * rotary->pairs - 1);
+    for (int pair = 0; pair < rotary->pairs; pair++) {
+        slow_down(rotary, pair, factor, (pair - first) / (last == first ? 1e-3 : last - first));
+    }
+
+    Key other_magnitude = KEY("mscale_all_dim", "rope.scaling.yarn_log_multiplier");
+    if (settings_number_or(settings, other_magnitude, 0, 0, 1e3) != 0) {
+        settings_refuse(settings, other_magnitude, ERROR_UNSUPPORTED,
+                        "asks for a kind of YaRN that Dunlin lacks");
+    }
+    Key magnitude = KEY("attention_factor", "rope.scaling.yarn_attn_factor");
+    rotary->magnitude =
+        (float)settings_number_or(settings, magnitude, 1 + 0.1 * log(fmax(factor, 1)), 1e-3, 1e3);
+    rotary->context = (int)fmin(fmax(rotary->context, original * factor), MAX_CONTEXT);
+}
+
+static void scale(Settings *settings, double theta, Rotary *rotary) {
+    // Older files call the type `type`, and in GGUF a factor alone means linear.
+    const char *type = settings_has(settings, KEY(NULL, FACTOR.gguf)) ? "linear" : "default";
+    type = settings_text_or(settings, KEY("type", NULL), type);
+    type = settings_text_or(settings, SCALING_TYPE, type);
+    if (strcmp(type, "linear") == 0) {
+        scale_linear(settings, rotary);
+    } else if (strcmp(type, "llama3") == 0 && !settings->metadata) {
+        scale_llama3(settings, rotary);
+    } else if (strcmp(type, "yarn") == 0) {
+        scale_yarn(settings, theta, rotary);
+    } else if (strcmp(type, "default") != 0 && strcmp(type, "none") != 0) {
+        settings_refuse(settings, SCALING_TYPE, ERROR_UNSUPPORTED,
+                        "is \"%.40s\", a rotary scaling that Dunlin lacks", type);
+    }
+}
+
+static int read_pairs(Settings *settings, int head_size, double share) {
+    Key key = KEY("partial_rotary_factor", "rope.dimension_count");
+    int turned = (int)(head_size * settings_number_or(settings, KEY(key.json, NULL), share, 0, 1));
+    turned = settings_integer_or(settings, KEY(NULL, key.gguf), turned, 0, head_size);
+    if (turned == 0 || turned % 2 != 0) {
+        settings_refuse(settings, key, ERROR_INVALID, "turns %d dimensions of a head, which are not pairs",
+                        turned);
+    }
+    return turned / 2;
+}
+
+void rotary_read(Settings *settings, int head_size, double share, Rotary *rotary) {
+    *rotary = (Rotary){.pairs = read_pairs(settings, head_size, share), .magnitude = 1};
+    rotary->context =
+        settings_integer(settings, KEY("max_position_embeddings", "context_length"), 1, MAX_CONTEXT);
+    double theta = settings_number_or(settings, KEY("rope_theta", "rope.freq_base"), 1e4, 2, 1e15);
+    for (int pair = 0; pair < rotary->pairs; pair++) {
+        rotary->frequencies[pair] = (float)pow(theta, -(double)pair / rotary->pairs);
+    }
+    scale(settings, theta, rotary);
+}
+
+void rotary_interleave_axes(Rotary *rotary, const int sections[POSITION_AXES]) {
+    for (int pair = 0; pair < rotary->pairs; pair++) {
+        int axis = pair % POSITION_AXES;
+        rotary->axes[pair] = pair / POSITION_AXES < sections[axis] ? (float)axis : 0;
+    }
+}

@@ -1,0 +1,25 @@
+// Rotary position embeddings: from a configuration to the turning rate of each pair of a head.
+#pragma once
+
+#include "backend/step.h"
+#include "models/settings.h"
+
+enum {
+    ROTARY_MAX_PAIRS = 128,
+    MAX_CONTEXT = 1 << 24, // a float holds every position up to here
+};
+
+typedef struct Rotary {
+    int pairs;
+    float frequencies[ROTARY_MAX_PAIRS]; // radians a token, with any scaling applied
+    float axes[ROTARY_MAX_PAIRS];        // which axis of the position each pair follows
+    float magnitude;
+    int context; // the tokens that the model was trained on, or that its scaling reaches
+} Rotary;
+
+// `share` is the part of a head that turns if the settings do not say. Every pair follows the first axis.
+void rotary_read(Settings *settings, int head_size, double share, Rotary *rotary);
+
+// Deals the pairs to the axes in turn, until each has the count that `sections` gives. The first takes the
+// rest.
+void rotary_interleave_axes(Rotary *rotary, const int sections[POSITION_AXES]);
