@@ -68,7 +68,11 @@ bool settings_open(const Checkpoint *checkpoint, Settings *settings, Error *erro
     }
     settings->head_may_be_tied = true;
     settings->family = metadata_text(settings->metadata, "general.architecture", error);
-    return settings->family != NULL;
+    if (!settings->family) {
+        return error_set(error, ERROR_INVALID,
+                         "the setting general.architecture must name the model's family");
+    }
+    return true;
 }
 
 bool settings_has(const Settings *settings, Key key) {
