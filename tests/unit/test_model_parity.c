@@ -1,0 +1,129 @@
+// Each family against the logits that transformers recorded, from both formats and on every back end.
+#include <stdio.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "support/fixtures.h"
+#include "support/testing.h"
+
+static const double EXACT_LIMIT = 1e-4;
+static const double SHIPPED_LIMIT = 1e-2;
+
+// Measures all before it fails, because which cases are wrong says where the fault is.
+static void check_everywhere(const char *name) {
+    TestBackend backends[TEST_BACKEND_LIMIT];
+    int count = test_backends_list(backends);
+    assert_true(count > 0);
+    Path paths[] = {fixture_path("%s", name), fixture_path("%s.gguf", name)};
+    bool within = true;
+    for (int backend = 0; backend < count; backend++) {
+        for (size_t format = 0; format < COUNT_OF(paths); format++) {
+            double exact = fixture_error(name, paths[format].text, &backends[backend], true);
+            double shipped = fixture_error(name, paths[format].text, &backends[backend], false);
+            print_message("%-16s %-12s exact %.1e, as shipped %.1e\n", backends[backend].name,
+                          format ? "GGUF" : "safetensors", exact, shipped);
+            within = within && exact < EXACT_LIMIT && shipped < SHIPPED_LIMIT;
+        }
+    }
+    assert_true(within);
+}
+
+static void test_family(void **state) {
+    check_everywhere(*state);
+}
+
+// ---- The same models as other writers lay them out. No back end can tell, so one is enough. ----
+
+static void check_copy(const char *name, Json *config, TensorEdit *edit) {
+    TestBackend backends[TEST_BACKEND_LIMIT];
+    assert_true(test_backends_list(backends) > 0);
+    Path copy = fixture_copy(name, config, edit, NULL);
+    double error = fixture_error(name, copy.text, &backends[0], true);
+    if (error >= EXACT_LIMIT) {
+        fail_test("the copy of %s is off by %.1e", name, error);
+    }
+}
+
+static void replace_prefix(TensorCopy *tensor, const char *old, const char *new) {
+    if (text_starts_with(tensor->name, old)) {
+        TensorCopy before = *tensor;
+        snprintf(tensor->name, sizeof tensor->name, "%s%s", new, before.name + strlen(old));
+    }
+}
+
+static void keep_language_model(TensorCopy *tensor, const void *context) {
+    (void)context;
+    if (text_starts_with(tensor->name, "model.visual.") || text_starts_with(tensor->name, "mtp.")) {
+        tensor->name[0] = '\0';
+    }
+    replace_prefix(tensor, "model.language_model.", "model.");
+}
+
+static void test_hybrid_without_its_vision_tower(void **state) {
+    (void)state;
+    Json *whole = fixture_config("qwen3_5");
+    Json *text = json_object_get(json_member(whole, "text_config"));
+    json_object_put(whole);
+    check_copy("qwen3_5", text, keep_language_model);
+}
+
+static void convert_like_mlx(TensorCopy *tensor, const void *context) {
+    (void)context;
+    if (text_ends_with(tensor->name, "conv1d.weight")) {
+        tensor->shape[1] = DELTA_TAPS;
+        tensor->shape[2] = 1;
+    } else if (text_ends_with(tensor->name, "norm.weight") && !strstr(tensor->name, "linear_attn")) {
+        for (int index = 0; index < tensor->shape[0]; index++) {
+            tensor->values[index] += 1;
+        }
+    }
+    replace_prefix(tensor, "model.language_model.", "language_model.model.");
+    replace_prefix(tensor, "lm_head.", "language_model.lm_head.");
+}
+
+static void test_hybrid_with_the_names_and_norms_of_mlx(void **state) {
+    (void)state;
+    check_copy("qwen3_5", fixture_config("qwen3_5"), convert_like_mlx);
+}
+
+static void test_hybrid_with_an_interval_for_its_list_of_layers(void **state) {
+    (void)state;
+    Json *config = fixture_config("qwen3_5");
+    Json *text = json_member(config, "text_config");
+    json_object_object_del(text, "layer_types");
+    assert_true(json_adopt(text, "full_attention_interval", json_object_new_int(4)));
+    check_copy("qwen3_5", config, NULL);
+}
+
+static void move_member(Json *from, const char *old, Json *to, const char *new) {
+    assert_true(json_adopt(to, new, json_object_get(json_member(from, old))));
+    json_object_object_del(from, old);
+}
+
+static void test_rotary_settings_from_before_transformers_5(void **state) {
+    (void)state;
+    const char *names[] = {"qwen3", "qwen2", "llama", "llama_biased"};
+    for (size_t index = 0; index < COUNT_OF(names); index++) {
+        Json *config = fixture_config(names[index]);
+        Json *rotary = json_member(config, "rope_parameters");
+        move_member(rotary, "rope_theta", config, "rope_theta");
+        move_member(rotary, "rope_type", rotary, "type");
+        move_member(config, "rope_parameters", config, "rope_scaling");
+        check_copy(names[index], config, NULL);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        {.name = "qwen3_5", .test_func = test_family, .initial_state = "qwen3_5"},
+        {.name = "qwen3", .test_func = test_family, .initial_state = "qwen3"},
+        {.name = "qwen2", .test_func = test_family, .initial_state = "qwen2"},
+        {.name = "llama", .test_func = test_family, .initial_state = "llama"},
+        {.name = "llama_biased", .test_func = test_family, .initial_state = "llama_biased"},
+        cmocka_unit_test(test_hybrid_without_its_vision_tower),
+        cmocka_unit_test(test_hybrid_with_the_names_and_norms_of_mlx),
+        cmocka_unit_test(test_hybrid_with_an_interval_for_its_list_of_layers),
+        cmocka_unit_test(test_rotary_settings_from_before_transformers_5),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
