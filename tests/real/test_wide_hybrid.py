@@ -1,0 +1,146 @@
+"""A seeded hybrid with the real models' head sizes, saved by transformers and quantized by llama.cpp's tools.
+
+$LLAMA_CPP is llama.cpp's source folder, with `llama-quantize` and `llama-perplexity` in its build/bin.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+NAME = "qwen3_5_wide"
+VOCABULARY = 320
+CONTEXT = 512
+SEQUENCES = 4
+GENERATED = 40
+MIXES = ["Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"]
+
+
+def run(*command):
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+@pytest.fixture(scope="module")
+def peer():
+    if "LLAMA_CPP" not in os.environ:
+        pytest.fail("set LLAMA_CPP to a llama.cpp source folder that has been built", pytrace=False)
+    return Path(os.environ["LLAMA_CPP"])
+
+
+@pytest.fixture(scope="module")
+def folder(peer, fixtures_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(NAME)
+    run(sys.executable, fixtures_dir / "record.py", peer, NAME, "--into", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def perplexity(peer, folder, repository):
+    """Runs llama.cpp over some text. Its first run, on the unquantized file, keeps tokens and logits."""
+
+    def measure(model, *options):
+        settings = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", SEQUENCES, "-t", 2]
+        base = ["--kl-divergence-base", folder / "peer.logits"]
+        return run(peer / "build/bin/llama-perplexity", "-m", model, *settings, *base, *options)
+
+    measure(folder / f"{NAME}.gguf", "-f", repository / "tests/fixtures/record.py")
+    return measure
+
+
+@pytest.fixture(scope="module")
+def tokens(folder, perplexity):
+    """[sequence, position], as llama.cpp saw them. They follow an 8-byte mark and three sizes."""
+    words = np.fromfile(folder / "peer.logits", np.int32, 3 + SEQUENCES * CONTEXT, offset=8)
+    assert words[:3].tolist() == [CONTEXT, VOCABULARY, SEQUENCES]
+    return words[3:].reshape(SEQUENCES, CONTEXT)
+
+
+@pytest.fixture(scope="module")
+def reference(folder, tokens):
+    model = transformers.Qwen3_5ForConditionalGeneration.from_pretrained(
+        folder / NAME, dtype=torch.float32, attn_implementation="eager"
+    )
+    with torch.no_grad():
+        return model(input_ids=torch.from_numpy(tokens).long()).logits.numpy()
+
+
+@pytest.fixture(scope="module")
+def logits(program, folder, tokens):
+    """Dunlin's logits for the first `count` sequences, each a prompt and then some generated rows."""
+
+    def compute(model, *options, count=SEQUENCES):
+        np.savetxt(folder / "tokens.txt", tokens[:count], fmt="%d")
+        files = [model, folder / "tokens.txt", folder / "logits.f32"]
+        run(program("logits"), *files, "--prompt", CONTEXT - GENERATED, *options)
+        return np.fromfile(folder / "logits.f32", np.float32).reshape(count, CONTEXT, VOCABULARY)
+
+    return compute
+
+
+@pytest.fixture(scope="module")
+def backends(program):
+    """The processor's fastest, and any card. The lockstep driver would take hours at this size."""
+    names = run(program("logits"), "--list").split()
+    processors = [name for name in names if name.startswith("cpu")]
+    return processors[-1:] + [name for name in names if not name.startswith(("cpu", "lockstep"))]
+
+
+@pytest.fixture(scope="module", params=MIXES)
+def quantized(request, peer, folder):
+    path = folder / f"{request.param}.gguf"
+    run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, request.param, 2)
+    return path
+
+
+def worst_row(actual, expected):
+    return float(np.max(np.linalg.norm(actual - expected, axis=-1) / np.linalg.norm(expected, axis=-1)))
+
+
+def divergence(actual, expected):
+    """The mean KL divergence over the rows that llama-perplexity scores."""
+    scored = slice(CONTEXT // 2, CONTEXT - 1)
+    ours, theirs = (torch.from_numpy(rows[:, scored]).double().log_softmax(-1) for rows in (actual, expected))
+    return float((theirs.exp() * (theirs - ours)).sum(-1).mean())
+
+
+@pytest.mark.parametrize("file", [NAME, f"{NAME}.gguf"])
+def test_unquantized_logits_match_transformers(file, folder, logits, reference, backends):
+    for backend in backends:
+        exact = worst_row(logits(folder / file, "--backend", backend, "--exact", count=1), reference[:1])
+        shipped = worst_row(logits(folder / file, "--backend", backend), reference)
+        print(f"{file} on {backend}: exact {exact:.1e}, as shipped {shipped:.1e}")
+        assert exact < 1e-4
+        assert shipped < 1e-2
+
+
+def test_quantized_weights_mean_what_llama_cpp_decodes(quantized, peer, folder, logits, backends):
+    decoded = folder / "decoded.gguf"
+    run(peer / "build/bin/llama-quantize", "--allow-requantize", quantized, decoded, "F32", 2)
+    for backend in backends:
+        options = ["--backend", backend, "--exact"]
+        error = worst_row(logits(quantized, *options, count=1), logits(decoded, *options, count=1))
+        print(f"{quantized.name} on {backend}: {error:.1e} from its decoded copy")
+        assert error < 1e-4
+
+
+def test_quantized_logits_lose_no_more_than_llama_cpp(quantized, perplexity, logits, reference, backends):
+    report = perplexity(quantized, "--kl-divergence")
+    theirs = float(re.search(r"Mean\s+KLD:\s+([\d.]+)", report)[1])
+    for backend in backends:
+        ours = divergence(logits(quantized, "--backend", backend), reference)
+        print(f"{quantized.name} on {backend}: KL {ours:.6f}, llama.cpp {theirs:.6f}")
+        assert ours <= 1.1 * theirs
+
+
+def test_a_mix_of_k_quants_gives_the_same_bits_under_any_schedule(peer, folder, program):
+    path = folder / "mix.gguf"
+    run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, "Q4_K_M", 2)
+    assert "rows are the same" in run(program("test_model_invariance"), path)
