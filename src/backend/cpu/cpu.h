@@ -25,5 +25,8 @@ CpuSet cpu_best_set(void);
 // One thread for each physical performance core that the process may use, within its control group's quota.
 int cpu_default_threads(void);
 
+// The bytes of memory in the machine, or as many as the control group of the process allows.
+size_t cpu_memory_size(void);
+
 // The caller owns the result. With `options->exact`, every set runs as CPU_PLAIN.
 Backend *cpu_backend_open(CpuSet set, const BackendOptions *options, Error *error);

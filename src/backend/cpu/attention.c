@@ -1,0 +1,299 @@
+// The attention op.
+//
+// A query attends to each segment of its sequence apart, and the results are merged from the first to the
+// last. One task does all that for a block of queries. When there are too few blocks to keep the team busy,
+// as in decode, each segment is a task of its own and the merging follows. The bits are the same.
+#include "backend/cpu/processor.h"
+#include "base/numbers.h"
+
+enum {
+    SPLIT_BYTES = 32 << 20, // the most memory for results that wait to be merged
+    TASKS_A_THREAD = 4,
+};
+
+typedef struct Attention {
+    const Processor *processor;
+    const AttentionOp *op;
+    int group;         // query heads to a key head
+    float *queries;    // [key head][row][query of the group][head_size], ready for the kernel
+    int block_count;   // for each key head
+    int segment_count; // of the longest sequence
+    Attended *waiting; // [key head][segment][row][query of the group]; NULL unless segments are tasks
+} Attention;
+
+// Neighbouring queries of one run and one key head. Query q is of row q / group.
+typedef struct Block {
+    const Run *run;
+    int head;
+    int first_query;
+    int query_count;
+} Block;
+
+typedef struct Workspace {
+    Attended totals[QUERY_BLOCK];
+    Attended results[QUERY_BLOCK];
+    float scores[QUERY_BLOCK][SEGMENT_KEYS];
+} Workspace;
+
+static size_t head_page_size(const Processor *processor, AttentionShape shape) {
+    return processor->kernels.cache_item_size * 2 * PAGE_TOKENS * (size_t)shape.head_size;
+}
+
+size_t cpu_page_size(const Backend *backend, AttentionShape shape) {
+    return head_page_size((const Processor *)backend, shape) * (size_t)shape.kv_heads;
+}
+
+static size_t queries_size(AttentionShape shape, int row_count) {
+    return (size_t)row_count * (size_t)shape.heads * (size_t)shape.head_size * sizeof(float);
+}
+
+Needs cpu_attention_needs(const Processor *processor, AttentionShape shape) {
+    return (Needs){
+        .shared = queries_size(shape, processor->base.options.limits.rows) + SPLIT_BYTES,
+        .worker = sizeof(Workspace),
+    };
+}
+
+static uint8_t *head_page(const Attention *attention, const Run *run, int token, int head) {
+    return unit_bytes(attention->op->pages, run->pages[token / PAGE_TOKENS]) +
+           head_page_size(attention->processor, attention->op->shape) * (size_t)head;
+}
+
+static float *query_values(const Attention *attention, int head, int query) {
+    size_t head_queries = (size_t)attention->processor->step->row_count * (size_t)attention->group;
+    return attention->queries +
+           ((size_t)head * head_queries + (size_t)query) * (size_t)attention->op->shape.head_size;
+}
+
+// A query head in the op's input. If it has a gate, that follows it.
+static const float *query_input(const AttentionOp *op, int row, int query_head) {
+    return row_values(op->query, row) +
+           (size_t)query_head * (size_t)op->shape.head_size * (op->gated ? 2 : 1);
+}
+
+// ---- Norms, turns and the cache ----
+
+static int pair_count(const Rope *rope) {
+    return rope->frequencies != NULL ? rope->frequencies->length : 0;
+}
+
+static float *row_turns(const Processor *processor, int row) {
+    return processor->turns + (size_t)row * MAX_HEAD_SIZE;
+}
+
+static void compute_turns(void *context, int row, int worker) {
+    (void)worker;
+    const Processor *processor = context;
+    const Rope *rope = &processor->turned;
+    float *turns = row_turns(processor, row);
+    int pairs = pair_count(rope);
+    for (int pair = 0; pair < pairs; pair++) {
+        int axis = rope->axes != NULL ? (int)vector_values(rope->axes)[pair] : 0;
+        float angle =
+            vector_values(rope->frequencies)[pair] * (float)processor->step->positions[row].axes[axis];
+        turns[pair] = cosf(angle) * rope->magnitude;
+        turns[pairs + pair] = sinf(angle) * rope->magnitude;
+    }
+}
+
+// Layers mostly turn alike, so the angles are worked out once a step.
+static void update_turns(Processor *processor, const Rope *rope) {
+    const Rope *known = &processor->turned;
+    if (known->frequencies != rope->frequencies || known->axes != rope->axes ||
+        known->magnitude != rope->magnitude) {
+        processor->turned = *rope;
+        pool_run(processor->base.options.pool, processor->step->row_count, compute_turns, processor);
+    }
+}
+
+static void prepare_row(const Attention *attention, int head, int row) {
+    const Processor *processor = attention->processor;
+    const Kernels *kernels = &processor->kernels;
+    const AttentionOp *op = attention->op;
+    int size = op->shape.head_size;
+    for (int member = 0; member < attention->group; member++) {
+        float *query = query_values(attention, head, row * attention->group + member);
+        cpu_normalize(kernels, query_input(op, row, head * attention->group + member), op->query_norm, size,
+                      query);
+        kernels->rotate(query, row_turns(processor, row), pair_count(&op->rope));
+        kernels->scale(query, op->scale, NULL, size, query);
+    }
+    float key[MAX_HEAD_SIZE];
+    size_t start = (size_t)head * (size_t)size;
+    cpu_normalize(kernels, row_values(op->key, row) + start, op->key_norm, size, key);
+    kernels->rotate(key, row_turns(processor, row), pair_count(&op->rope));
+    RowPlace place = processor->places[row];
+    kernels->remember(key, row_values(op->value, row) + start, size, place.index % PAGE_TOKENS,
+                      head_page(attention, place.run, place.index, head));
+}
+
+static void prepare_rows(void *context, int task, int worker) {
+    (void)worker;
+    const Attention *attention = context;
+    int row_count = attention->processor->step->row_count;
+    int chunks = divide_up(row_count, PAGE_TOKENS);
+    int first = task % chunks * PAGE_TOKENS;
+    for (int row = first; row < min_int(first + PAGE_TOKENS, row_count); row++) {
+        prepare_row(attention, task / chunks, row);
+    }
+}
+
+// ---- Attending ----
+
+static Block find_block(const Attention *attention, int index) {
+    const Run *run = attention->processor->step->runs;
+    int first = 0;
+    int skipped = index % attention->block_count * QUERY_BLOCK;
+    while (skipped >= run->row_count * attention->group) {
+        skipped -= round_up(run->row_count * attention->group, QUERY_BLOCK);
+        first += run->row_count * attention->group;
+        run++;
+    }
+    return (Block){
+        .run = run,
+        .head = index / attention->block_count,
+        .first_query = first + skipped,
+        .query_count = min_int(QUERY_BLOCK, run->row_count * attention->group - skipped),
+    };
+}
+
+// Fills in the keys that the block sees of the segment that begins at `start`. False if there are none.
+static bool find_keys(const Attention *attention, Block block, int start, Segment *segment) {
+    int window = attention->op->window;
+    int length = block.run->history + block.run->row_count;
+    int lowest = SEGMENT_KEYS;
+    int highest = 0;
+    for (int query = 0; query < block.query_count; query++) {
+        int place = attention->processor->places[(block.first_query + query) / attention->group].index;
+        int first = window > 0 ? place - window + 1 : 0;
+        int end = block.run->mask == MASK_CAUSAL ? place + 1 : length;
+        end = window > 0 && end - place > window ? place + window : end;
+        segment->first[query] = first > start ? min_int(first - start, SEGMENT_KEYS) : 0;
+        segment->end[query] = max_int(min_int(end - start, SEGMENT_KEYS), 0);
+        if (segment->first[query] < segment->end[query]) {
+            lowest = min_int(lowest, segment->first[query]);
+            highest = max_int(highest, segment->end[query]);
+        }
+    }
+    segment->first_page = lowest / PAGE_TOKENS;
+    segment->end_page = divide_up(highest, PAGE_TOKENS);
+    for (int page = segment->first_page; page < segment->end_page; page++) {
+        segment->pages[page] = head_page(attention, block.run, start + page * PAGE_TOKENS, block.head);
+    }
+    return lowest < highest;
+}
+
+static void attend(const Attention *attention, Block block, int index, Workspace *workspace,
+                   Attended *results) {
+    Segment segment = {
+        .head_size = attention->op->shape.head_size,
+        .query_count = block.query_count,
+        .queries = query_values(attention, block.head, block.first_query),
+        .scores = workspace->scores,
+        .results = results,
+    };
+    if (find_keys(attention, block, index * SEGMENT_KEYS, &segment)) {
+        attention->processor->kernels.attend(&segment);
+        return;
+    }
+    for (int query = 0; query < block.query_count; query++) {
+        results[query].sum = 0;
+    }
+}
+
+static void merge(const Kernels *kernels, const Attended *result, int size, Attended *total) {
+    if (result->sum == 0) {
+        return;
+    }
+    if (total->sum == 0) {
+        memcpy(total->values, result->values, (size_t)size * sizeof(float));
+        total->peak = result->peak;
+        total->sum = result->sum;
+        return;
+    }
+    float peak = result->peak > total->peak ? result->peak : total->peak;
+    float old_factor = expf(total->peak - peak);
+    float new_factor = expf(result->peak - peak);
+    kernels->blend(total->values, old_factor, result->values, new_factor, size, total->values);
+    total->sum = total->sum * old_factor + result->sum * new_factor;
+    total->peak = peak;
+}
+
+static void write_output(const Attention *attention, int head, int query, const Attended *total) {
+    const Kernels *kernels = &attention->processor->kernels;
+    const AttentionOp *op = attention->op;
+    int size = op->shape.head_size;
+    int row = query / attention->group;
+    int query_head = head * attention->group + query % attention->group;
+    float *output = row_values(op->output, row) + (size_t)query_head * (size_t)size;
+    kernels->scale(total->values, 1 / total->sum, NULL, size, output);
+    if (op->gated) {
+        kernels->gate(query_input(op, row, query_head) + size, output, size, output);
+    }
+}
+
+static Attended *waiting_results(const Attention *attention, Block block, int segment) {
+    size_t head_queries = (size_t)attention->processor->step->row_count * (size_t)attention->group;
+    return attention->waiting + (size_t)(block.head * attention->segment_count + segment) * head_queries +
+           block.first_query;
+}
+
+static void attend_segment(void *context, int task, int worker) {
+    const Attention *attention = context;
+    Block block = find_block(attention, task / attention->segment_count);
+    int segment = task % attention->segment_count;
+    attend(attention, block, segment, worker_scratch(attention->processor, worker),
+           waiting_results(attention, block, segment));
+}
+
+static void finish_block(void *context, int task, int worker) {
+    const Attention *attention = context;
+    Workspace *workspace = worker_scratch(attention->processor, worker);
+    Block block = find_block(attention, task);
+    for (int query = 0; query < block.query_count; query++) {
+        workspace->totals[query].sum = 0;
+    }
+    for (int segment = 0; segment * SEGMENT_KEYS < block.run->history + block.run->row_count; segment++) {
+        Attended *results = workspace->results;
+        if (attention->waiting != NULL) {
+            results = waiting_results(attention, block, segment);
+        } else {
+            attend(attention, block, segment, workspace, results);
+        }
+        for (int query = 0; query < block.query_count; query++) {
+            merge(&attention->processor->kernels, &results[query], attention->op->shape.head_size,
+                  &workspace->totals[query]);
+        }
+    }
+    for (int query = 0; query < block.query_count; query++) {
+        write_output(attention, block.head, block.first_query + query, &workspace->totals[query]);
+    }
+}
+
+void cpu_attention(Backend *backend, const AttentionOp *op) {
+    Processor *processor = (Processor *)backend;
+    const Step *step = processor->step;
+    Pool *pool = backend->options.pool;
+    Attention attention = {
+        .processor = processor,
+        .op = op,
+        .group = op->shape.heads / op->shape.kv_heads,
+        .queries = (float *)processor->shared.bytes,
+    };
+    for (const Run *run = step->runs; run < step->runs + step->run_count; run++) {
+        attention.block_count += divide_up(run->row_count * attention.group, QUERY_BLOCK);
+        attention.segment_count =
+            max_int(attention.segment_count, divide_up(run->history + run->row_count, SEGMENT_KEYS));
+    }
+    update_turns(processor, &op->rope);
+    pool_run(pool, op->shape.kv_heads * divide_up(step->row_count, PAGE_TOKENS), prepare_rows, &attention);
+
+    int blocks = op->shape.kv_heads * attention.block_count;
+    size_t results = (size_t)step->row_count * (size_t)op->shape.heads * (size_t)attention.segment_count;
+    if (blocks < TASKS_A_THREAD * thread_count(processor) && attention.segment_count > 1 &&
+        results * sizeof(Attended) <= SPLIT_BYTES) {
+        attention.waiting = (Attended *)(processor->shared.bytes + queries_size(op->shape, step->row_count));
+        pool_run(pool, blocks * attention.segment_count, attend_segment, &attention);
+    }
+    pool_run(pool, blocks, finish_block, &attention);
+}

@@ -1,0 +1,242 @@
+// The matmul op. The input becomes records once, and then each task takes a band of outputs for some rows.
+#include "backend/cpu/processor.h"
+#include "base/numbers.h"
+
+enum {
+    BAND_SIZE = 128,          // the most outputs in a task
+    TASK_ROWS = 192,          // the most rows in a task
+    TASK_RECORDS = 512 << 10, // bytes of input that stay in a core's cache while bands pass by
+    TASKS_A_THREAD = 8,       // so that threads end together
+    SERIAL_VALUES = 32768,    // less input than this is not worth waking the team for
+};
+
+typedef float Band[TASK_ROWS + MAX_TILE_ROWS][BAND_SIZE];
+
+// The input as some of the parts want it.
+typedef struct Form {
+    Packing packing;
+    Operand operand;
+} Form;
+
+typedef struct Matmul {
+    const Processor *processor;
+    const MatmulOp *op;
+    const int32_t *chosen_rows; // NULL for all the rows of the step
+    int row_count;
+    int form_count;
+    Form forms[MATMUL_MAX_PARTS];
+    const Operand *operands[MATMUL_MAX_PARTS];
+    int task_rows;
+    int band_size;
+    int band_count; // over all parts
+} Matmul;
+
+Needs cpu_matmul_needs(const Processor *processor, int columns) {
+    const StepLimits *limits = &processor->base.options.limits;
+    size_t rows = (size_t)max_int(limits->rows, limits->outputs) + MAX_TILE_ROWS;
+    size_t width = round_up_size((size_t)columns, LONG_SPAN);
+    // Floats take 4 bytes a value, and each of the three quantized forms at most 1.25.
+    return (Needs){.shared = rows * width * 8, .worker = 2 * sizeof(Band) + width * sizeof(float)};
+}
+
+// ---- The input ----
+
+static bool same_form(Packing first, Packing second) {
+    return first.span == second.span && packing_is_float(first) == packing_is_float(second);
+}
+
+static void plan_forms(Matmul *matmul) {
+    const Kernels *kernels = &matmul->processor->kernels;
+    uint8_t *records = matmul->processor->shared.bytes;
+    for (int part = 0; part < matmul->op->part_count; part++) {
+        const Panels *matrix = (const Panels *)matmul->op->parts[part].matrix;
+        Packing packing = kernels->quantize != NULL ? matrix->packing : FLOAT_PACKING;
+        int index = 0;
+        while (index < matmul->form_count && !same_form(matmul->forms[index].packing, packing)) {
+            index++;
+        }
+        Operand *operand = &matmul->forms[index].operand;
+        matmul->operands[part] = operand;
+        if (index == matmul->form_count) {
+            matmul->forms[matmul->form_count++].packing = packing;
+            operand->records = records;
+            operand->tile_rows = kernels->tile_rows(packing, matmul->row_count);
+            operand->span_stride = (size_t)operand->tile_rows * record_size(packing);
+            operand->tile_stride =
+                operand->span_stride * (size_t)divide_up(matrix->base.columns, packing.span);
+            records += round_up_size(
+                operand->tile_stride * (size_t)divide_up(matmul->row_count, operand->tile_rows), 64);
+        }
+    }
+}
+
+static void write_float_records(const float *values, int count, uint8_t *records, size_t stride) {
+    int first = 0;
+    for (; first + CHUNK_SIZE <= count; first += CHUNK_SIZE, records += stride) {
+        memcpy(records, values + first, CHUNK_SIZE * sizeof *values);
+    }
+    if (first < count) {
+        memset(records, 0, CHUNK_SIZE * sizeof *values);
+        memcpy(records, values + first, (size_t)(count - first) * sizeof *values);
+    }
+}
+
+static void prepare_row(void *context, int row, int worker) {
+    const Matmul *matmul = context;
+    const MatmulOp *op = matmul->op;
+    const Kernels *kernels = &matmul->processor->kernels;
+    int width = op->input->width;
+    const float *values = row_values(op->input, matmul->chosen_rows != NULL ? matmul->chosen_rows[row] : row);
+    if (op->norm.weight != NULL) {
+        float *normed = worker_scratch(matmul->processor, worker);
+        cpu_normalize(kernels, values, op->norm, width, normed);
+        values = normed;
+    }
+    for (const Form *form = matmul->forms; form < matmul->forms + matmul->form_count; form++) {
+        uint8_t *records = operand_row(&form->operand, form->packing, row);
+        if (packing_is_float(form->packing)) {
+            write_float_records(values, width, records, form->operand.span_stride);
+        } else {
+            kernels->quantize(values, form->packing.span, width / form->packing.span, records,
+                              form->operand.span_stride);
+        }
+    }
+}
+
+// Kernels work on whole tiles. Their spare rows are never used, but stale bytes could be slow denormals.
+static void clear_spare_rows(const Form *form, int row_count) {
+    const Operand *operand = &form->operand;
+    size_t used = (size_t)(row_count % operand->tile_rows) * record_size(form->packing);
+    uint8_t *spare = operand_row(operand, form->packing, row_count);
+    for (size_t span = 0; used > 0 && span < operand->tile_stride; span += operand->span_stride) {
+        memset(spare + span, 0, operand->span_stride - used);
+    }
+}
+
+static void prepare_input(Matmul *matmul) {
+    plan_forms(matmul);
+    for (int index = 0; index < matmul->form_count; index++) {
+        clear_spare_rows(&matmul->forms[index], matmul->row_count);
+    }
+    if ((size_t)matmul->row_count * (size_t)matmul->op->input->width >= SERIAL_VALUES) {
+        pool_run(matmul->processor->base.options.pool, matmul->row_count, prepare_row, matmul);
+        return;
+    }
+    for (int row = 0; row < matmul->row_count; row++) {
+        prepare_row(matmul, row, 0);
+    }
+}
+
+// ---- The product ----
+
+// The outputs and rows of one task.
+typedef struct Patch {
+    int first_output;
+    int output_count;
+    int first_row;
+    int row_count;
+} Patch;
+
+static void multiply_patch(const Matmul *matmul, int part, Patch patch, Band band) {
+    const Kernels *kernels = &matmul->processor->kernels;
+    const Projection *projection = &matmul->op->parts[part];
+    kernels->multiply(&(Product){
+        .matrix = (const Panels *)projection->matrix,
+        .first_panel = patch.first_output / kernels->lanes,
+        .panel_count = divide_up(patch.output_count, kernels->lanes),
+        .operand = matmul->operands[part],
+        .first_row = patch.first_row,
+        .row_count = patch.row_count,
+        .output = band[0],
+        .output_stride = BAND_SIZE,
+    });
+    for (int row = 0; projection->bias != NULL && row < patch.row_count; row++) {
+        const float *bias = vector_values(projection->bias) + patch.first_output;
+        kernels->blend(band[row], 1, bias, 1, patch.output_count, band[row]);
+    }
+}
+
+static void run_task(void *context, int task, int worker) {
+    const Matmul *matmul = context;
+    const MatmulOp *op = matmul->op;
+    const Kernels *kernels = &matmul->processor->kernels;
+    int part = 0;
+    int band = task % matmul->band_count;
+    while (band * matmul->band_size >= op->parts[part].matrix->rows) {
+        band -= divide_up(op->parts[part++].matrix->rows, matmul->band_size);
+    }
+    Patch patch = {.first_output = band * matmul->band_size,
+                   .first_row = task / matmul->band_count * matmul->task_rows};
+    patch.output_count = min_int(matmul->band_size, op->parts[part].matrix->rows - patch.first_output);
+    patch.row_count = min_int(matmul->task_rows, matmul->row_count - patch.first_row);
+
+    Band *bands = worker_scratch(matmul->processor, worker);
+    multiply_patch(matmul, part, patch, bands[0]);
+    if (op->mode == MATMUL_GATE) {
+        multiply_patch(matmul, 1, patch, bands[1]);
+    }
+    for (int row = 0; row < patch.row_count; row++) {
+        float *output = row_values(op->parts[part].output, patch.first_row + row) + patch.first_output;
+        switch (op->mode) {
+        case MATMUL_STORE:
+            memcpy(output, bands[0][row], (size_t)patch.output_count * sizeof *output);
+            break;
+        case MATMUL_ADD:
+            kernels->blend(output, 1, bands[0][row], 1, patch.output_count, output);
+            break;
+        case MATMUL_GATE:
+            kernels->swiglu(bands[0][row], bands[1][row], patch.output_count, output);
+            break;
+        }
+    }
+}
+
+// As many rows as stay in the cache, in whole tiles of every form, and about the same for each task.
+static int choose_task_rows(const Matmul *matmul) {
+    int unit = 1;
+    size_t row_size = 1;
+    for (const Form *form = matmul->forms; form < matmul->forms + matmul->form_count; form++) {
+        int step = unit;
+        while (unit % form->operand.tile_rows != 0) {
+            unit += step;
+        }
+        size_t size = form->operand.tile_stride / (size_t)form->operand.tile_rows;
+        row_size = size > row_size ? size : row_size;
+    }
+    int most = max_int(unit, min_int(TASK_ROWS, (int)(TASK_RECORDS / row_size)) / unit * unit);
+    return round_up(divide_up(matmul->row_count, divide_up(matmul->row_count, most)), unit);
+}
+
+static int count_bands(const MatmulOp *op, int band_size) {
+    int count = 0;
+    for (int part = 0; part < (op->mode == MATMUL_GATE ? 1 : op->part_count); part++) {
+        count += divide_up(op->parts[part].matrix->rows, band_size);
+    }
+    return count;
+}
+
+void cpu_matmul(Backend *backend, const MatmulOp *op) {
+    const Processor *processor = (const Processor *)backend;
+    const Step *step = processor->step;
+    bool outputs_only = op->parts[0].output->kind == ROWS_OUTPUTS;
+    Matmul matmul = {
+        .processor = processor,
+        .op = op,
+        .chosen_rows = outputs_only ? step->outputs : NULL,
+        .row_count = outputs_only ? step->output_count : step->row_count,
+        .band_size = BAND_SIZE,
+    };
+    if (matmul.row_count == 0) {
+        return;
+    }
+    prepare_input(&matmul);
+
+    matmul.task_rows = choose_task_rows(&matmul);
+    int row_groups = divide_up(matmul.row_count, matmul.task_rows);
+    int wanted = TASKS_A_THREAD * thread_count(processor);
+    while (matmul.band_size > MAX_LANES && count_bands(op, matmul.band_size) * row_groups < wanted) {
+        matmul.band_size /= 2;
+    }
+    matmul.band_count = count_bands(op, matmul.band_size);
+    pool_run(backend->options.pool, matmul.band_count * row_groups, run_task, &matmul);
+}

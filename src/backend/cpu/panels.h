@@ -1,0 +1,134 @@
+// How the processor keeps a matrix, and the rows that it multiplies.
+//
+// A matrix is cut into panels of as many rows as a vector has 32-bit lanes. Each lane belongs to one row, so
+// a product needs no sum across lanes. A panel is a series of blocks, one for each span of columns:
+//
+//     scales              [lane] 16 bits
+//     offsets             [lane] 16 bits, if the type has them
+//     multipliers         [pair of groups][lane][2] bytes, if the type has them
+//     offset multipliers  likewise; or in the multipliers' high nibbles, where both fit one byte
+//     codes               [chunk of 32 columns][word][lane] 32 bits
+//
+// A chunk of one row is 8 quads of 4 codes, and a dot product instruction takes one quad, a code to a byte.
+// The codes' bits are dealt to planes 8, 4, 2 or 1 bits wide, the low bits to the widest: 6 bits are a plane
+// of 4 and a plane of 2. A plane of width w is w words, and has quad q in word q % w from bit q / w * w on.
+//
+// A block of floats is [word][lane] 32 bits, and a word is one f32 or two neighbouring 16-bit weights.
+#pragma once
+
+#include "backend/ops.h"
+
+enum {
+    MAX_LANES = 16,
+    CHUNK_SIZE = 32,
+    CHUNK_QUADS = 8,
+    LONG_SPAN = 256,
+};
+
+// All that a kernel needs to know about a type. Kernels are compiled for constant values of it.
+typedef struct Packing {
+    int bits;  // of a code; 16 or 32 for floats
+    int span;  // columns to a block
+    int group; // columns to a multiplier; 0 if there are none
+    bool has_offset;
+    bool has_table;
+    bool shares_bytes; // a multiplier and an offset multiplier are the nibbles of one byte
+    bool bf16;         // the scales, or the weights themselves
+} Packing;
+
+#define FLOAT_PACKING ((Packing){.bits = 32, .span = CHUNK_SIZE})
+
+static inline bool packing_is_float(Packing packing) {
+    return packing.bits > 8;
+}
+
+// Where the parts of a block start, and its size, in bytes for each lane.
+static inline size_t block_multipliers(Packing packing) {
+    return packing_is_float(packing) ? 0 : packing.has_offset ? 4 : 2;
+}
+
+static inline size_t block_groups(Packing packing) {
+    return packing.group > 0 ? (size_t)(packing.span / packing.group) : 0;
+}
+
+static inline size_t block_offset_multipliers(Packing packing) {
+    return block_multipliers(packing) + (packing.shares_bytes ? 0 : block_groups(packing));
+}
+
+static inline size_t block_codes(Packing packing) {
+    return packing.has_offset ? block_offset_multipliers(packing) + block_groups(packing)
+                              : block_multipliers(packing) + block_groups(packing);
+}
+
+static inline size_t block_size(Packing packing) {
+    return block_codes(packing) + (size_t)(packing.span * packing.bits / 8);
+}
+
+typedef struct Panels {
+    Matrix base;
+    Packing packing;
+    int zero_code;
+    const int8_t *levels; // NULL unless the packing has a table
+    int lanes;
+    int span_count;
+    size_t panel_size; // in bytes
+    uint8_t *bytes;    // belongs to the back end's arena
+} Panels;
+
+// Fills in all but `bytes`, and returns how many of those are needed.
+size_t panels_plan(Panels *panels, const Weights *weights, int lanes);
+
+// `panels->bytes` must be zeroed: the rows and columns that pad the matrix stay so.
+void panels_fill(Panels *panels, const Weights *weights, const int32_t *row_order, Pool *pool);
+
+// One span of a quantized row, with its codes turned into levels. Absent multipliers are 1.
+typedef struct Span {
+    int8_t levels[LONG_SPAN];
+    int multipliers[LONG_SPAN / 16];
+    int offset_multipliers[LONG_SPAN / 16];
+    float scale;
+    float offset;
+} Span;
+
+void panels_read_span(const Panels *panels, int row, int index, Span *span);
+
+// Writes all the values of a span of any type, its padding too.
+void panels_decode_span(const Panels *panels, int row, int index, float *values);
+
+// Writes the row's `columns` values.
+void panels_decode_row(const Panels *panels, int row, float *values);
+
+// ---- The other side of a product ----
+//
+// An input row is cut into the same spans as the weights, and each span becomes a record: 32 floats, or int8
+// codes and then their Summary. With one scale for the span, its whole sum is an exact integer, which every
+// kernel is free to add up in any order.
+
+typedef struct Summary {
+    float scale;
+    int32_t sum; // of the codes
+    // Only the records of long spans go on to these.
+    int16_t sums_of_32[LONG_SPAN / 32];
+    int16_t sums_of_16[LONG_SPAN / 16];
+} Summary;
+
+static inline size_t record_size(Packing packing) {
+    if (packing_is_float(packing)) {
+        return CHUNK_SIZE * sizeof(float);
+    }
+    return (size_t)packing.span + (packing.span == LONG_SPAN ? 64 : offsetof(Summary, sums_of_32));
+}
+
+// Records as [tile][span][row of the tile], so that a kernel finds a tile's rows at constant distances.
+typedef struct Operand {
+    uint8_t *records;
+    int tile_rows;
+    size_t span_stride; // in bytes
+    size_t tile_stride; //
+} Operand;
+
+// The row's first record.
+static inline uint8_t *operand_row(const Operand *operand, Packing packing, int row) {
+    return operand->records + (size_t)(row / operand->tile_rows) * operand->tile_stride +
+           (size_t)(row % operand->tile_rows) * record_size(packing);
+}

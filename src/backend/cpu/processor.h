@@ -1,0 +1,93 @@
+// What the ops of the processor's back end share.
+#pragma once
+
+#include "backend/cpu/arena.h"
+#include "backend/cpu/kernels.h"
+
+typedef struct CpuVector {
+    Vector base;
+    float *values;
+} CpuVector;
+
+// Rows of every kind are f32. A product quantizes them itself, because the form depends on its weights.
+typedef struct CpuRows {
+    Rows base;
+    float *values;
+} CpuRows;
+
+typedef struct CpuStore {
+    Store base;
+    uint8_t *bytes;
+} CpuStore;
+
+// Memory whose contents last for one op. It grows while objects are made, so that a step allocates nothing.
+typedef struct Scratch {
+    uint8_t *bytes;
+    size_t size;
+} Scratch;
+
+// Where a row of the step belongs.
+typedef struct RowPlace {
+    const Run *run;
+    int index; // in its sequence
+} RowPlace;
+
+typedef struct Processor {
+    Backend base;
+    Kernels kernels;
+    Arena arena;     // holds every object
+    Scratch shared;  // for what one phase of an op hands to the next
+    Scratch workers; // an equal part for each worker
+
+    const Step *step;
+    RowPlace *places; // [row]
+    int *first_rows;  // [run]
+    float *turns;     // [row][MAX_HEAD_SIZE]: the step's cosines and sines for `turned`
+    Rope turned;
+    int32_t *drawn; // [output]
+    int drawn_count;
+} Processor;
+
+// The scratch memory that an op needs, in bytes.
+typedef struct Needs {
+    size_t shared;
+    size_t worker;
+} Needs;
+
+static inline const float *vector_values(const Vector *vector) {
+    return ((const CpuVector *)vector)->values;
+}
+
+static inline float *row_values(const Rows *rows, int row) {
+    return ((const CpuRows *)rows)->values + (size_t)row * (size_t)rows->width;
+}
+
+static inline uint8_t *unit_bytes(const Store *store, int unit) {
+    return ((const CpuStore *)store)->bytes + (size_t)unit * store->unit_size;
+}
+
+static inline int thread_count(const Processor *processor) {
+    return pool_size(processor->base.options.pool);
+}
+
+static inline void *worker_scratch(const Processor *processor, int worker) {
+    return processor->workers.bytes +
+           processor->workers.size / (size_t)thread_count(processor) * (size_t)worker;
+}
+
+// Writes norm(values) to `output`, which may be `values`.
+void cpu_normalize(const Kernels *kernels, const float *values, Norm norm, int count, float *output);
+
+Needs cpu_matmul_needs(const Processor *processor, int columns);
+void cpu_matmul(Backend *backend, const MatmulOp *op);
+
+size_t cpu_page_size(const Backend *backend, AttentionShape shape);
+Needs cpu_attention_needs(const Processor *processor, AttentionShape shape);
+void cpu_attention(Backend *backend, const AttentionOp *op);
+
+size_t cpu_state_size(const Backend *backend, DeltaShape shape);
+Needs cpu_delta_needs(const Processor *processor, DeltaShape shape);
+void cpu_delta(Backend *backend, const DeltaOp *op);
+
+Needs cpu_sample_needs(int vocabulary_size);
+void cpu_sample(Backend *backend, const Rows *logits);
