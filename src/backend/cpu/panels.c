@@ -10,32 +10,17 @@ enum {
 // Four words, which every processor that matters handles at once.
 typedef uint32_t Words __attribute__((vector_size(16)));
 
-static Packing packing_of(WeightType type) {
-    const WeightFormat *format = weight_format(type);
-    if (format->code_bits == 0) {
-        return (Packing){
-            .bits = type == WEIGHT_F32 ? 32 : 16, .span = CHUNK_SIZE, .bf16 = type == WEIGHT_BF16};
-    }
-    return (Packing){
-        .bits = format->code_bits,
-        .span = format->span_size,
-        .group = format->multiplier_bits > 0 ? format->group_size : 0,
-        .has_offset = format->has_offset,
-        .has_table = format->levels != NULL,
-        .shares_bytes = format->has_offset && format->multiplier_bits > 0 && format->multiplier_bits <= 4,
-        .bf16 = format->scales_are_bf16,
-    };
-}
+#define LIST_PACKING(type, ...) [WEIGHT_##type] = {__VA_ARGS__},
+static const Packing PACKINGS[] = {EACH_PACKING(LIST_PACKING)};
+_Static_assert(COUNT_OF(PACKINGS) == WEIGHT_TYPE_COUNT, "every type needs a packing");
 
 size_t panels_plan(Panels *panels, const Weights *weights, int lanes) {
-    const WeightFormat *format = weight_format(weights->type);
-    Packing packing = packing_of(weights->type);
+    Packing packing = PACKINGS[weights->type];
     int span_count = divide_up(weights->columns, packing.span);
     *panels = (Panels){
         .base = {.type = weights->type, .rows = weights->rows, .columns = weights->columns},
         .packing = packing,
-        .zero_code = format->zero_code,
-        .levels = format->levels,
+        .levels = weight_format(weights->type)->levels,
         .lanes = lanes,
         .span_count = span_count,
         .panel_size = block_size(packing) * (size_t)lanes * (size_t)span_count,
@@ -235,7 +220,7 @@ void panels_read_span(const Panels *panels, int row, int index, Span *span) {
         for (int byte = 0; byte < 4; byte++) {
             int code = (int)(codes >> 8 * byte & 255);
             span->levels[4 * quad + byte] =
-                (int8_t)(packing.has_table ? panels->levels[code] : code - panels->zero_code);
+                (int8_t)(packing.has_table ? panels->levels[code] : code - packing.zero_code);
         }
     }
 }

@@ -1,0 +1,28 @@
+// All the vector kernels, for the instruction set whose header came before this one.
+#pragma once
+
+#include "backend/cpu/vector/attention.h"
+#include "backend/cpu/vector/delta.h"
+#include "backend/cpu/vector/products.h"
+#include "backend/cpu/vector/rows.h"
+
+static Kernels vector_kernels(void) {
+    return (Kernels){
+        .lanes = LANES,
+        .cache_item_size = sizeof(uint16_t),
+        .sum_squares = sum_squares,
+        .largest = largest,
+        .scale = scale,
+        .blend = blend,
+        .swiglu = swiglu,
+        .gate = gate,
+        .tile_rows = tile_rows,
+        .quantize = quantize,
+        .multiply = multiply,
+        .rotate = rotate,
+        .remember = remember,
+        .attend = attend,
+        .convolve = convolve,
+        .recur = recur,
+    };
+}
