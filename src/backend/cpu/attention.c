@@ -180,7 +180,9 @@ static bool find_keys(const Attention *attention, Block block, int start, Segmen
     for (int page = segment->first_page; page < segment->end_page; page++) {
         segment->pages[page] = head_page(attention, block.run, start + page * PAGE_TOKENS, block.head);
     }
-    segment->upcoming = head_page(attention, block.run, lowest < highest ? min_int(start + SEGMENT_KEYS, length - 1) : length - 1, block.head);
+    segment->upcoming =
+        head_page(attention, block.run,
+                  lowest < highest ? min_int(start + SEGMENT_KEYS, length - 1) : length - 1, block.head);
     return lowest < highest;
 }
 

@@ -45,7 +45,7 @@ typedef struct Segment {
     int end_page; // no query sees a key outside these
     // The head's part of each page: keys as [dimension][token], then values as [token][dimension].
     const void *pages[SEGMENT_KEYS / PAGE_TOKENS];
-    const void *upcoming; // the part of a page that is likely to be read next
+    const void *upcoming;          // the part of a page that is likely to be read next
     float (*scores)[SEGMENT_KEYS]; // scratch, for QUERY_BLOCK queries
     Attended *results;
 } Segment;

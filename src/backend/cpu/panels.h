@@ -27,9 +27,9 @@ enum {
 
 // All that a kernel needs to know about a type. Kernels are compiled for constant values of it.
 typedef struct Packing {
-    int bits;  // of a code; 16 or 32 for floats
-    int span;  // columns to a block
-    int group; // columns to a multiplier; 0 if there are none
+    int bits;      // of a code; 16 or 32 for floats
+    int span;      // columns to a block
+    int group;     // columns to a multiplier; 0 if there are none
     int zero_code; // the code of level 0, unless there is a table
     bool has_offset;
     bool has_table;
@@ -38,25 +38,25 @@ typedef struct Packing {
 } Packing;
 
 // The packing of each type. The op tests run every type, and so hold this to weights/types.c.
-#define EACH_PACKING(DO) \
-    DO(F32, .bits = 32, .span = 32) \
-    DO(F16, .bits = 16, .span = 32) \
-    DO(BF16, .bits = 16, .span = 32, .bf16 = true) \
-    DO(Q8_0, .bits = 8, .span = 32, .zero_code = 128) \
-    DO(Q4_0, .bits = 4, .span = 32, .zero_code = 8) \
-    DO(Q4_1, .bits = 4, .span = 32, .has_offset = true) \
-    DO(Q5_0, .bits = 5, .span = 32, .zero_code = 16) \
-    DO(Q5_1, .bits = 5, .span = 32, .has_offset = true) \
-    DO(IQ4_NL, .bits = 4, .span = 32, .has_table = true) \
-    DO(AFFINE4_G64, .bits = 4, .span = 64, .has_offset = true, .bf16 = true) \
+#define EACH_PACKING(DO)                                                                                     \
+    DO(F32, .bits = 32, .span = 32)                                                                          \
+    DO(F16, .bits = 16, .span = 32)                                                                          \
+    DO(BF16, .bits = 16, .span = 32, .bf16 = true)                                                           \
+    DO(Q8_0, .bits = 8, .span = 32, .zero_code = 128)                                                        \
+    DO(Q4_0, .bits = 4, .span = 32, .zero_code = 8)                                                          \
+    DO(Q4_1, .bits = 4, .span = 32, .has_offset = true)                                                      \
+    DO(Q5_0, .bits = 5, .span = 32, .zero_code = 16)                                                         \
+    DO(Q5_1, .bits = 5, .span = 32, .has_offset = true)                                                      \
+    DO(IQ4_NL, .bits = 4, .span = 32, .has_table = true)                                                     \
+    DO(AFFINE4_G64, .bits = 4, .span = 64, .has_offset = true, .bf16 = true)                                 \
     EACH_LONG_PACKING(DO)
 
-#define EACH_LONG_PACKING(DO) \
-    DO(Q2_K, .bits = 2, .span = 256, .group = 16, .has_offset = true, .shares_bytes = true) \
-    DO(Q3_K, .bits = 3, .span = 256, .group = 16, .zero_code = 4) \
-    DO(Q4_K, .bits = 4, .span = 256, .group = 32, .has_offset = true) \
-    DO(Q5_K, .bits = 5, .span = 256, .group = 32, .has_offset = true) \
-    DO(Q6_K, .bits = 6, .span = 256, .group = 16, .zero_code = 32) \
+#define EACH_LONG_PACKING(DO)                                                                                \
+    DO(Q2_K, .bits = 2, .span = 256, .group = 16, .has_offset = true, .shares_bytes = true)                  \
+    DO(Q3_K, .bits = 3, .span = 256, .group = 16, .zero_code = 4)                                            \
+    DO(Q4_K, .bits = 4, .span = 256, .group = 32, .has_offset = true)                                        \
+    DO(Q5_K, .bits = 5, .span = 256, .group = 32, .has_offset = true)                                        \
+    DO(Q6_K, .bits = 6, .span = 256, .group = 16, .zero_code = 32)                                           \
     DO(IQ4_XS, .bits = 4, .span = 256, .group = 32, .has_table = true)
 
 #define FLOAT_PACKING ((Packing){.bits = 32, .span = CHUNK_SIZE})

@@ -7,7 +7,8 @@
 
 static bool has_f16c(void) {
     unsigned registers[4] = {0};
-    return __get_cpuid(1, &registers[0], &registers[1], &registers[2], &registers[3]) && (registers[2] & bit_F16C);
+    return __get_cpuid(1, &registers[0], &registers[1], &registers[2], &registers[3]) &&
+           (registers[2] & bit_F16C);
 }
 
 bool cpu_set_available(CpuSet set) {
@@ -53,7 +54,8 @@ static bool has_extension(CpuSet set) {
 
 bool cpu_set_available(CpuSet set) {
     bool neon = has_extension(CPU_NEON);
-    return set == CPU_PLAIN || (set == CPU_NEON && neon) || (set == CPU_I8MM && neon && has_extension(CPU_I8MM));
+    return set == CPU_PLAIN || (set == CPU_NEON && neon) ||
+           (set == CPU_I8MM && neon && has_extension(CPU_I8MM));
 }
 
 Kernels kernels_of(CpuSet set) {

@@ -29,7 +29,8 @@ static void remember(const float *key, const float *value, int head_size, int to
     for (size_t first = 0; first < size; first += LANES) {
         uint16_t halves[LANES];
         store_finite_f16(load(key + first), halves);
-        UNROLLED for (size_t lane = 0; lane < LANES; lane++) {
+        UNROLLED
+        for (size_t lane = 0; lane < LANES; lane++) {
             keys[(first + lane) * PAGE_TOKENS] = halves[lane];
         }
         store_finite_f16(load(value + first), values + first);
@@ -50,9 +51,12 @@ typedef struct Weighing {
 
 INLINE void weigh_strip(const Weighing *weighing, size_t first, size_t query_count, size_t vector_count) {
     Floats sums[TILE_QUERIES][PAGE_TOKENS / LANES];
-    UNROLLED for (size_t query = 0; query < query_count; query++) {
-        UNROLLED for (size_t vector = 0; vector < vector_count; vector++) {
-            sums[query][vector] = load(weighing->outputs + query * weighing->output_stride + first + vector * LANES);
+    UNROLLED
+    for (size_t query = 0; query < query_count; query++) {
+        UNROLLED
+        for (size_t vector = 0; vector < vector_count; vector++) {
+            sums[query][vector] =
+                load(weighing->outputs + query * weighing->output_stride + first + vector * LANES);
         }
     }
     const uint16_t *halves = weighing->halves + first;
@@ -60,19 +64,25 @@ INLINE void weigh_strip(const Weighing *weighing, size_t first, size_t query_cou
     for (size_t step = 0; step < weighing->depth; step++, halves += weighing->width) {
         __builtin_prefetch(upcoming + step * vector_count * LANES, 0, 2);
         Floats items[PAGE_TOKENS / LANES];
-        UNROLLED for (size_t vector = 0; vector < vector_count; vector++) {
+        UNROLLED
+        for (size_t vector = 0; vector < vector_count; vector++) {
             items[vector] = load_f16(halves + vector * LANES);
         }
-        UNROLLED for (size_t query = 0; query < query_count; query++) {
+        UNROLLED
+        for (size_t query = 0; query < query_count; query++) {
             Floats factor = splat(weighing->factors[query * weighing->factor_stride + step]);
-            UNROLLED for (size_t vector = 0; vector < vector_count; vector++) {
+            UNROLLED
+            for (size_t vector = 0; vector < vector_count; vector++) {
                 sums[query][vector] = fused(items[vector], factor, sums[query][vector]);
             }
         }
     }
-    UNROLLED for (size_t query = 0; query < query_count; query++) {
-        UNROLLED for (size_t vector = 0; vector < vector_count; vector++) {
-            store(sums[query][vector], weighing->outputs + query * weighing->output_stride + first + vector * LANES);
+    UNROLLED
+    for (size_t query = 0; query < query_count; query++) {
+        UNROLLED
+        for (size_t vector = 0; vector < vector_count; vector++) {
+            store(sums[query][vector],
+                  weighing->outputs + query * weighing->output_stride + first + vector * LANES);
         }
     }
 }
@@ -90,7 +100,10 @@ INLINE void weigh_queries(Weighing *weighing, size_t query_count) {
 
 INLINE void weigh(Weighing weighing, int query_count) {
     while (query_count > 0) {
-        int count = query_count >= TILE_QUERIES ? TILE_QUERIES : query_count >= 4 ? 4 : query_count >= 2 ? 2 : 1;
+        int count = query_count >= TILE_QUERIES ? TILE_QUERIES
+                    : query_count >= 4          ? 4
+                    : query_count >= 2          ? 2
+                                                : 1;
         if (count == TILE_QUERIES) {
             weigh_queries(&weighing, TILE_QUERIES);
         } else if (count == 4) {
@@ -135,7 +148,8 @@ static void attend(const Segment *segment) {
     size_t first_page = (size_t)segment->first_page;
     size_t end_page = (size_t)segment->end_page;
     for (int query = 0; query < segment->query_count; query++) {
-        memset(segment->scores[query] + first_page * PAGE_TOKENS, 0, (end_page - first_page) * PAGE_TOKENS * sizeof(float));
+        memset(segment->scores[query] + first_page * PAGE_TOKENS, 0,
+               (end_page - first_page) * PAGE_TOKENS * sizeof(float));
         memset(segment->results[query].values, 0, size * sizeof(float));
     }
     const uint16_t *const *pages = (const uint16_t *const *)segment->pages;

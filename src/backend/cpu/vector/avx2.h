@@ -37,13 +37,15 @@ INLINE float largest_lane(Floats values) {
 }
 
 INLINE int32_t largest_int_lane(Ints values) {
-    __m128i four = _mm_max_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
+    __m128i four =
+        _mm_max_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
     __m128i two = _mm_max_epi32(four, _mm_unpackhi_epi64(four, four));
     return _mm_cvtsi128_si32(_mm_max_epi32(two, _mm_srli_epi64(two, 32)));
 }
 
 INLINE int32_t add_int_lanes(Ints values) {
-    __m128i four = _mm_add_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
+    __m128i four =
+        _mm_add_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
     __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
     return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_epi64(two, 32)));
 }
@@ -69,7 +71,8 @@ INLINE void store_f16(Floats values, void *halves) {
 }
 
 INLINE void store_bytes(Ints values, void *bytes) {
-    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
+                                     _mm256_extracti128_si256((__m256i)values, 1));
     _mm_storel_epi64(bytes, _mm_packs_epi16(shorts, shorts));
 }
 
@@ -85,7 +88,8 @@ INLINE Ints dot_pairs(Ints totals, Pairs pairs, const void *factors) {
 }
 
 INLINE Words look_up(Words codes, const int8_t *levels) {
-    return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)levels)), (__m256i)codes);
+    return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)levels)),
+                                      (__m256i)codes);
 }
 
 INLINE bool dots_are_unsigned(void) {
@@ -102,17 +106,20 @@ INLINE int quads_at_once(Packing packing) {
 INLINE __m256i multiply_bytes(Words codes, const uint8_t *bytes, Packing packing) {
     __m256i weights = (__m256i)codes;
     __m256i inputs = _mm256_set1_epi32(read_word(bytes));
-    return fills_a_byte(packing) ? _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights))
-                                 : _mm256_maddubs_epi16(weights, inputs);
+    return fills_a_byte(packing)
+               ? _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights))
+               : _mm256_maddubs_epi16(weights, inputs);
 }
 
 INLINE void dot_quads(Ints *totals, const Quads *quads, Packing packing) {
     Words half = quads->half == 0 ? (Words)quads->multipliers & 0xffff : (Words)quads->multipliers >> 16;
     __m256i multipliers = packing.group > 0 ? (__m256i)(half | half << 16) : _mm256_set1_epi16(1);
-    UNROLLED for (size_t row = 0; row < (size_t)quads->row_count; row++) {
+    UNROLLED
+    for (size_t row = 0; row < (size_t)quads->row_count; row++) {
         const uint8_t *inputs = quads->inputs + row * record_size(packing);
         __m256i sums = multiply_bytes(quads->codes[0], inputs, packing);
-        UNROLLED for (size_t quad = 1; quad < (size_t)quads->count; quad++) {
+        UNROLLED
+        for (size_t quad = 1; quad < (size_t)quads->count; quad++) {
             sums = _mm256_add_epi16(sums, multiply_bytes(quads->codes[quad], inputs + 4 * quad, packing));
             __asm__("" : "+x"(sums)); // or the compiler regroups the sum, and runs out of registers
         }

@@ -74,7 +74,8 @@ INLINE Ints dot_pairs(Ints totals, Pairs pairs, const void *factors) {
 }
 
 INLINE Words look_up(Words codes, const int8_t *levels) {
-    return (Words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)levels)), (__m512i)codes);
+    return (Words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)levels)),
+                                      (__m512i)codes);
 }
 
 INLINE bool dots_are_unsigned(void) {
@@ -94,16 +95,21 @@ INLINE Ints dot_quad(Ints sums, Words codes, const uint8_t *inputs) {
 
 INLINE void dot_quads(Ints *totals, const Quads *quads, Packing packing) {
     Ints sums[TILE_ROWS];
-    UNROLLED for (int row = 0; row < quads->row_count; row++) {
+    UNROLLED
+    for (int row = 0; row < quads->row_count; row++) {
         sums[row] = packing.group > 0 ? (Ints){0} : totals[row];
     }
-    UNROLLED for (size_t quad = 0; quad < (size_t)quads->count; quad++) {
-        UNROLLED for (size_t row = 0; row < (size_t)quads->row_count; row++) {
-            sums[row] = dot_quad(sums[row], quads->codes[quad], quads->inputs + row * record_size(packing) + 4 * quad);
+    UNROLLED
+    for (size_t quad = 0; quad < (size_t)quads->count; quad++) {
+        UNROLLED
+        for (size_t row = 0; row < (size_t)quads->row_count; row++) {
+            sums[row] = dot_quad(sums[row], quads->codes[quad],
+                                 quads->inputs + row * record_size(packing) + 4 * quad);
         }
     }
     Ints multipliers = half_of_pairs(quads->multipliers, quads->half);
-    UNROLLED for (int row = 0; row < quads->row_count; row++) {
+    UNROLLED
+    for (int row = 0; row < quads->row_count; row++) {
         totals[row] = packing.group > 0 ? totals[row] + sums[row] * multipliers : sums[row];
     }
 }

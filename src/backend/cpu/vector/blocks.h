@@ -8,7 +8,8 @@ enum {
 };
 
 INLINE void prefetch_ahead(const uint8_t *bytes, size_t size) {
-    UNROLLED for (size_t line = 0; line < size; line += 64) {
+    UNROLLED
+    for (size_t line = 0; line < size; line += 64) {
         __builtin_prefetch(bytes + PREFETCH_DISTANCE + line);
     }
 }
@@ -39,12 +40,14 @@ INLINE const uint8_t *chunk_words(const uint8_t *block, Packing packing, size_t 
 INLINE Words load_codes(const uint8_t *words, Packing packing, int quad) {
     Words codes = {0};
     int done = 0;
-    UNROLLED for (int plane = 3; plane >= 0; plane--) {
+    UNROLLED
+    for (int plane = 3; plane >= 0; plane--) {
         int width = 1 << plane;
         if (packing.bits & width) {
             Words word = load_words(words + (size_t)(done + quad % width) * sizeof(Words));
             int shift = quad / width * width - done;
-            codes |= (shift >= 0 ? word >> shift : word << -shift) & 0x01010101U * ((1U << width) - 1) << done;
+            codes |= (shift >= 0 ? word >> shift : word << -shift) & 0x01010101U * ((1U << width) - 1)
+                                                                         << done;
             done += width;
         }
     }
@@ -70,7 +73,8 @@ INLINE int bias_of(Packing packing) {
 // totals + the sum over a long span's groups of factor * the sum of the group's inputs
 INLINE Ints weigh_groups(Ints totals, const Pairs *factors, const Summary *summary, Packing packing) {
     const int16_t *sums = packing.group == 16 ? summary->sums_of_16 : summary->sums_of_32;
-    UNROLLED for (size_t pair = 0; pair < block_groups(packing) / 2; pair++) {
+    UNROLLED
+    for (size_t pair = 0; pair < block_groups(packing) / 2; pair++) {
         totals = dot_pairs(totals, factors[pair], sums + 2 * pair);
     }
     return totals;
@@ -87,7 +91,8 @@ typedef struct Scaling {
 INLINE void load_scaling(const uint8_t *block, Packing packing, Scaling *scaling) {
     scaling->scales = load_scales(block, packing);
     scaling->offsets = packing.has_offset ? load_offsets(block, packing) : splat(0);
-    UNROLLED for (size_t pair = 0; pair < block_groups(packing) / 2; pair++) {
+    UNROLLED
+    for (size_t pair = 0; pair < block_groups(packing) / 2; pair++) {
         scaling->factors[pair] = packing.has_offset
                                      ? load_offset_multipliers(block, packing, pair)
                                      : load_multipliers(block, packing, pair) * (int16_t)-bias_of(packing);
@@ -103,7 +108,8 @@ INLINE Ints remove_bias(Ints totals, const Scaling *scaling, const Summary *summ
 }
 
 // The only rounding in a quantized product. Every kernel of a set goes through here, span after span.
-INLINE Floats add_span(Floats sums, Ints totals, const Scaling *scaling, const Summary *summary, Packing packing) {
+INLINE Floats add_span(Floats sums, Ints totals, const Scaling *scaling, const Summary *summary,
+                       Packing packing) {
     Floats share = to_floats(totals) * scaling->scales;
     if (packing.has_offset) {
         Ints offset_totals = packing.group > 0 ? weigh_groups((Ints){0}, scaling->factors, summary, packing)

@@ -11,7 +11,8 @@ enum {
 static void convolve(const float *const inputs[DELTA_TAPS], const float *taps, int size, float *output) {
     for (size_t channel = 0; channel < (size_t)size; channel += LANES) {
         Floats sums = splat(0);
-        UNROLLED for (size_t tap = 0; tap < DELTA_TAPS; tap++) {
+        UNROLLED
+        for (size_t tap = 0; tap < DELTA_TAPS; tap++) {
             sums = fused(load(taps + tap * (size_t)size + channel), load(inputs[tap] + channel), sums);
         }
         store(sums * sigmoid(sums), output + channel);
@@ -24,7 +25,8 @@ typedef struct StripSums {
 
 INLINE Floats add_ways(const StripSums *sums, size_t vector) {
     Floats total = sums->ways[0][vector];
-    UNROLLED for (size_t way = 1; way < KEY_WAYS; way++) {
+    UNROLLED
+    for (size_t way = 1; way < KEY_WAYS; way++) {
         total += sums->ways[way][vector];
     }
     return total;
@@ -36,16 +38,21 @@ INLINE void find_changes(const Recurrence *recurrence, size_t row, Floats change
     const float *key = recurrence->keys + row * size;
     StripSums sums = {0};
     for (size_t index = 0; index < size; index += KEY_WAYS) {
-        UNROLLED for (size_t way = 0; way < KEY_WAYS; way++) {
+        UNROLLED
+        for (size_t way = 0; way < KEY_WAYS; way++) {
             const float *state = recurrence->state + (index + way) * STRIP_SIZE;
-            UNROLLED for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
-                sums.ways[way][vector] = fused(load(state + vector * LANES), splat(key[index + way]), sums.ways[way][vector]);
+            UNROLLED
+            for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
+                sums.ways[way][vector] =
+                    fused(load(state + vector * LANES), splat(key[index + way]), sums.ways[way][vector]);
             }
         }
     }
-    UNROLLED for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
+    UNROLLED
+    for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
         Floats values = load(recurrence->values + row * size + vector * LANES);
-        changes[vector] = fused(add_ways(&sums, vector), splat(-recurrence->decays[row]), values) * recurrence->strengths[row];
+        changes[vector] = fused(add_ways(&sums, vector), splat(-recurrence->decays[row]), values) *
+                          recurrence->strengths[row];
     }
 }
 
@@ -58,19 +65,22 @@ INLINE void apply_changes(const Recurrence *recurrence, size_t row, const Floats
     Floats decay = splat(recurrence->decays[row]);
     StripSums sums = {0};
     for (size_t index = 0; index < size; index += KEY_WAYS) {
-        UNROLLED for (size_t way = 0; way < KEY_WAYS; way++, state += STRIP_SIZE) {
+        UNROLLED
+        for (size_t way = 0; way < KEY_WAYS; way++, state += STRIP_SIZE) {
             Floats key = splat(keys[index + way]);
             Floats query = splat(queries[index + way]);
             __builtin_prefetch(state + size * STRIP_SIZE, 1, 2); // the next strip
             __builtin_prefetch(state + size * STRIP_SIZE + STRIP_SIZE / 2, 1, 2);
-            UNROLLED for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
+            UNROLLED
+            for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
                 Floats updated = fused(key, changes[vector], load(state + vector * LANES) * decay);
                 store(updated, state + vector * LANES);
                 sums.ways[way][vector] = fused(updated, query, sums.ways[way][vector]);
             }
         }
     }
-    UNROLLED for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
+    UNROLLED
+    for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
         store(add_ways(&sums, vector), recurrence->outputs + row * size + vector * LANES);
     }
 }

@@ -97,7 +97,8 @@ INLINE void add_sums(Ints *total, int32x4_t sums, const Quads *quads, Packing pa
 
 INLINE void dot_row(Ints *total, const Quads *quads, const uint8_t *inputs, Packing packing) {
     int32x4_t sums = vdupq_n_s32(0);
-    UNROLLED for (size_t quad = 0; quad < (size_t)quads->count; quad += 4) {
+    UNROLLED
+    for (size_t quad = 0; quad < (size_t)quads->count; quad += 4) {
         int8x16_t four = vld1q_s8((const int8_t *)inputs + 4 * quad);
         sums = vdotq_laneq_s32(sums, (int8x16_t)quads->codes[quad], four, 0);
         sums = vdotq_laneq_s32(sums, (int8x16_t)quads->codes[quad + 1], four, 1);
@@ -113,7 +114,8 @@ INLINE void dot_row(Ints *total, const Quads *quads, const uint8_t *inputs, Pack
 INLINE void dot_two_rows(Ints *totals, const Quads *quads, const uint8_t *inputs, Packing packing) {
     int32x4_t low = vdupq_n_s32(0);  // [row][lanes 0 and 1]
     int32x4_t high = vdupq_n_s32(0); // [row][lanes 2 and 3]
-    UNROLLED for (size_t quad = 0; quad < (size_t)quads->count; quad += 2) {
+    UNROLLED
+    for (size_t quad = 0; quad < (size_t)quads->count; quad += 2) {
         const int8_t *eight = (const int8_t *)inputs + 4 * quad;
         int8x16_t rows = vcombine_s8(vld1_s8(eight), vld1_s8(eight + record_size(packing)));
         uint32x4x2_t lanes = vzipq_u32((uint32x4_t)quads->codes[quad], (uint32x4_t)quads->codes[quad + 1]);
@@ -129,13 +131,15 @@ INLINE void dot_two_rows(Ints *totals, const Quads *quads, const uint8_t *inputs
 INLINE void dot_quads(Ints *totals, const Quads *quads, Packing packing) {
 #if defined(__ARM_FEATURE_MATMUL_INT8)
     if (quads->row_count >= 4) {
-        UNROLLED for (size_t row = 0; row < (size_t)quads->row_count; row += 2) {
+        UNROLLED
+        for (size_t row = 0; row < (size_t)quads->row_count; row += 2) {
             dot_two_rows(totals + row, quads, quads->inputs + row * record_size(packing), packing);
         }
         return;
     }
 #endif
-    UNROLLED for (size_t row = 0; row < (size_t)quads->row_count; row++) {
+    UNROLLED
+    for (size_t row = 0; row < (size_t)quads->row_count; row++) {
         dot_row(totals + row, quads, quads->inputs + row * record_size(packing), packing);
     }
 }

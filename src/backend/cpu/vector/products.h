@@ -15,18 +15,23 @@ typedef struct Pass {
 } Pass;
 
 // `place` is the chunk's number modulo 2, as a constant.
-INLINE void dot_chunk(Ints *totals, const Pass *pass, Packing packing, int row_count, size_t chunk, int place) {
+INLINE void dot_chunk(Ints *totals, const Pass *pass, Packing packing, int row_count, size_t chunk,
+                      int place) {
     const uint8_t *words = chunk_words(pass->blocks, packing, chunk);
     prefetch_ahead(words, (size_t)packing.bits * sizeof(Words));
     int count = min_int(quads_at_once(packing), packing.group == 16 ? 4 : CHUNK_QUADS);
-    UNROLLED for (int first = 0; first < CHUNK_QUADS; first += count) {
+    UNROLLED
+    for (int first = 0; first < CHUNK_QUADS; first += count) {
         Quads quads;
         quads.count = count;
         quads.inputs = pass->records + chunk * CHUNK_SIZE + (size_t)first * 4;
         quads.row_count = row_count;
         quads.half = packing.group == 16 ? first / 4 : place;
-        quads.multipliers = packing.group > 0 ? load_multipliers(pass->blocks, packing, packing.group == 16 ? chunk : chunk / 2) : (Pairs){0};
-        UNROLLED for (int quad = 0; quad < count; quad++) {
+        quads.multipliers = packing.group > 0 ? load_multipliers(pass->blocks, packing,
+                                                                 packing.group == 16 ? chunk : chunk / 2)
+                                              : (Pairs){0};
+        UNROLLED
+        for (int quad = 0; quad < count; quad++) {
             quads.codes[quad] = load_quad(words, packing, first + quad, pass->levels);
         }
         dot_quads(totals, &quads, packing);
@@ -35,16 +40,19 @@ INLINE void dot_chunk(Ints *totals, const Pass *pass, Packing packing, int row_c
 
 INLINE void multiply_codes(Pass pass, Packing packing, int row_count) {
     Floats sums[TILE_ROWS];
-    UNROLLED for (int row = 0; row < row_count; row++) {
+    UNROLLED
+    for (int row = 0; row < row_count; row++) {
         sums[row] = splat(0);
     }
     for (int span = 0; span < pass.span_count; span++) {
         prefetch_ahead(pass.blocks, block_codes(packing) * LANES);
         Ints totals[TILE_ROWS];
-        UNROLLED for (int row = 0; row < row_count; row++) {
+        UNROLLED
+        for (int row = 0; row < row_count; row++) {
             totals[row] = (Ints){0};
         }
-        ROLLED for (size_t chunk = 0; chunk < (size_t)packing.span / CHUNK_SIZE; chunk += 2) {
+        ROLLED
+        for (size_t chunk = 0; chunk < (size_t)packing.span / CHUNK_SIZE; chunk += 2) {
             dot_chunk(totals, &pass, packing, row_count, chunk, 0);
             if (packing.span > CHUNK_SIZE) {
                 dot_chunk(totals, &pass, packing, row_count, chunk + 1, 1);
@@ -52,15 +60,18 @@ INLINE void multiply_codes(Pass pass, Packing packing, int row_count) {
         }
         Scaling scaling;
         load_scaling(pass.blocks, packing, &scaling);
-        UNROLLED for (int row = 0; row < row_count; row++) {
-            const Summary *summary = (const Summary *)(pass.records + (size_t)row * record_size(packing) + packing.span);
+        UNROLLED
+        for (int row = 0; row < row_count; row++) {
+            const Summary *summary =
+                (const Summary *)(pass.records + (size_t)row * record_size(packing) + packing.span);
             Ints total = remove_bias(totals[row], &scaling, summary, packing);
             sums[row] = add_span(sums[row], total, &scaling, summary, packing);
         }
         pass.blocks += block_size(packing) * LANES;
         pass.records += pass.span_stride;
     }
-    UNROLLED for (int row = 0; row < row_count; row++) {
+    UNROLLED
+    for (int row = 0; row < row_count; row++) {
         store(sums[row], pass.output + (size_t)row * pass.output_stride);
     }
 }
@@ -80,25 +91,29 @@ INLINE void load_two_columns(const uint8_t *words, Packing packing, Floats *even
 // Even and odd columns are summed apart, or a single row would wait on its own additions.
 INLINE void multiply_floats(Pass pass, Packing packing, int row_count) {
     Floats sums[TILE_ROWS][2];
-    UNROLLED for (int row = 0; row < row_count; row++) {
+    UNROLLED
+    for (int row = 0; row < row_count; row++) {
         sums[row][0] = splat(0);
         sums[row][1] = splat(0);
     }
     size_t step = (size_t)packing.bits / 16 * sizeof(Words);
     for (int span = 0; span < pass.span_count; span++, pass.records += pass.span_stride) {
         const float(*inputs)[CHUNK_SIZE] = (const float(*)[CHUNK_SIZE])pass.records;
-        ROLLED for (int column = 0; column < CHUNK_SIZE; column += 2, pass.blocks += step) {
+        ROLLED
+        for (int column = 0; column < CHUNK_SIZE; column += 2, pass.blocks += step) {
             Floats even;
             Floats odd;
             prefetch_ahead(pass.blocks, step);
             load_two_columns(pass.blocks, packing, &even, &odd);
-            UNROLLED for (int row = 0; row < row_count; row++) {
+            UNROLLED
+            for (int row = 0; row < row_count; row++) {
                 sums[row][0] = fused(even, splat(inputs[row][column]), sums[row][0]);
                 sums[row][1] = fused(odd, splat(inputs[row][column + 1]), sums[row][1]);
             }
         }
     }
-    UNROLLED for (int row = 0; row < row_count; row++) {
+    UNROLLED
+    for (int row = 0; row < row_count; row++) {
         store(sums[row][0] + sums[row][1], pass.output + (size_t)row * pass.output_stride);
     }
 }

@@ -9,7 +9,8 @@ static float sum_squares(const float *values, int count) {
     Floats sums[4] = {0};
     int index = 0;
     for (; index + 4 * LANES <= count; index += 4 * LANES) {
-        UNROLLED for (size_t part = 0; part < 4; part++) {
+        UNROLLED
+        for (size_t part = 0; part < 4; part++) {
             Floats vector = load(values + index + part * LANES);
             sums[part] = fused(vector, vector, sums[part]);
         }
@@ -66,7 +67,8 @@ static void gate(const float *gates, const float *values, int count, float *outp
 // Magnitudes compare as their bits do, and that way a NaN is the largest and spoils the span as it should.
 INLINE float largest_magnitude(const float *values, int count) {
     Ints peaks = {0};
-    UNROLLED for (int index = 0; index < count; index += LANES) {
+    UNROLLED
+    for (int index = 0; index < count; index += LANES) {
         Ints bits = (Ints)load(values + index) & INT32_MAX;
         peaks = (Ints)choose(bits > peaks, (Floats)bits, (Floats)peaks);
     }
@@ -81,7 +83,8 @@ INLINE void quantize_span(const float *values, int span, uint8_t *record) {
     int32_t total = 0;
     for (int first = 0; first < span; first += 16) {
         Ints sum = {0};
-        UNROLLED for (int index = 0; index < 16; index += LANES) {
+        UNROLLED
+        for (int index = 0; index < 16; index += LANES) {
             // The mask keeps the codes of a span that is not finite in range.
             Ints codes = round_to_ints(load(values + first + index) * inverse) & -(inverse != 0);
             store_bytes(codes, record + first + index);
