@@ -23,6 +23,7 @@ set(SHARED_SOURCES
     tests/support/batch.c tests/support/estimate.c tests/support/rig.c tests/support/testing.c)
 list(TRANSFORM SHARED_SOURCES PREPEND ${ROOT}/)
 
+include(${ROOT}/cmake/cpu.cmake)
 add_library(rig STATIC backends.c ${CPU_SOURCES} ${SHARED_SOURCES})
 target_include_directories(rig PUBLIC ${ROOT}/src ${ROOT}/tests)
 target_include_directories(rig SYSTEM PUBLIC ${LIBRARY_HEADERS})
