@@ -57,11 +57,11 @@ typedef enum Effort {
 } Effort;
 
 // What follows the last message in the prompt.
-typedef enum Ending {
+typedef enum PromptEnding {
     ENDING_NEW_REPLY, // the header of the assistant's next turn
     ENDING_CONTINUE,  // nothing: the last message, an assistant's, is left open for the model to go on
     ENDING_CLOSED,    // only what closes the last message
-} Ending;
+} PromptEnding;
 
 typedef struct Conversation {
     Message *messages;
@@ -69,7 +69,7 @@ typedef struct Conversation {
     Json *tools; // NULL, or an array of {"type": "function", "function": {"name": ...}}, as templates read it
     Json *variables; // NULL, or a request's chat_template_kwargs, which outrank `effort`
     Effort effort;
-    Ending ending;
+    PromptEnding ending;
 } Conversation;
 
 // Appends an empty message, and returns it (borrowed until the next is added) or NULL.
