@@ -10,6 +10,9 @@ enum {
 };
 
 static const Verb *const verbs[] = {
+    &run_verb,
+    &serve_verb,
+    &pull_verb,
     NULL,
 };
 
@@ -47,7 +50,7 @@ static int fail(const Error *error) {
     return EXIT_FAILURE;
 }
 
-static int run_verb(const Verb *verb, char **words, int count) {
+static int perform(const Verb *verb, char **words, int count) {
     Error error = {0};
     void *options = memory_allocate(1, verb->options_size, &error);
     if (options == NULL) {
@@ -90,7 +93,7 @@ static int dispatch(char **words, int count) {
         print_verb_help(verb);
         return EXIT_SUCCESS;
     }
-    return run_verb(verb, words + 1, count - 1);
+    return perform(verb, words + 1, count - 1);
 }
 
 int main(int argc, char **argv) {

@@ -15,3 +15,7 @@ typedef struct Verb {
     // `options` is borrowed. On failure, the caller prints the error and exits with status 1.
     bool (*run)(void *options, Operands *operands, Error *error);
 } Verb;
+
+extern const Verb run_verb;
+extern const Verb serve_verb;
+extern const Verb pull_verb;

@@ -1,0 +1,103 @@
+#include "cli/chat.h"
+
+#include <string.h>
+
+#include "cli/editor.h"
+#include "cli/speak.h"
+#include "cli/terminal.h"
+
+static const char HELP[] =
+    "/clear          forget the conversation\n"
+    "/think [LEVEL]  none, minimal, low, medium (without a level), high, xhigh or max\n"
+    "/exit           leave; so does Ctrl-D\n"
+    "\"\"\"             on a line of its own, opens and closes a message of many lines\n"
+    "Ctrl-C          stops a reply, or drops the line";
+
+typedef struct Chat {
+    const ServedModel *model;
+    Order *order;
+    int opening_count; // messages that /clear keeps
+    bool over;
+} Chat;
+
+static void forget_from(Chat *chat, int message) {
+    while (chat->order->conversation.message_count > message) {
+        conversation_drop_message(&chat->order->conversation);
+    }
+}
+
+static void set_effort(Chat *chat, const char *level) {
+    level = level[0] != '\0' ? level : "medium";
+    if (effort_from_name(level, &chat->order->settings.effort)) {
+        terminal_say("Thinking: %s.", level);
+    } else {
+        terminal_say("There is no level '%s': see /help.", level);
+    }
+}
+
+// False if the line is a message after all, such as one that begins with a path.
+static bool obey(Chat *chat, const char *line) {
+    if (line[0] != '/') {
+        return false;
+    }
+    if (strcmp(line, "/exit") == 0 || strcmp(line, "/bye") == 0) {
+        chat->over = true;
+    } else if (strcmp(line, "/clear") == 0) {
+        forget_from(chat, chat->opening_count);
+        terminal_say("The conversation is forgotten.");
+    } else if (strcmp(line, "/think") == 0 || text_starts_with(line, "/think ")) {
+        const char *level = line + strlen("/think");
+        set_effort(chat, level + strspn(level, " "));
+    } else if (strpbrk(line + 1, "/. ") == NULL) {
+        terminal_say("%s", HELP);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+// A message that cannot be answered is taken back, and the chat goes on.
+static bool answer(Chat *chat, const char *message, Error *error) {
+    Order *order = chat->order;
+    int earlier_count = order->conversation.message_count;
+    SpeakOptions options = {.show_timings = true, .catch_interrupt = true};
+    if (conversation_add_text(&order->conversation, ROLE_USER, message, error) &&
+        order_render(order, chat->model, error) && speak(chat->model, order, options, error)) {
+        (void)fputc('\n', stderr);
+        return true;
+    }
+    if (error->kind != ERROR_INVALID && error->kind != ERROR_TOO_LONG) {
+        return false;
+    }
+    forget_from(chat, earlier_count);
+    terminal_say("%s%s", error->message, error->kind == ERROR_TOO_LONG ? " (/clear starts afresh)" : "");
+    return true;
+}
+
+static bool take_turn(Chat *chat, Editor *editor, Error *error) {
+    Buffer text = {0};
+    Input input = editor_read(editor, &text);
+    chat->over = input == INPUT_END;
+    bool is_message = input == INPUT_BLOCK || (input == INPUT_LINE && !obey(chat, buffer_text(&text)));
+    bool taken = buffer_check(&text, error);
+    if (taken && is_message && text.length > 0) {
+        taken = answer(chat, text.data, error);
+    }
+    buffer_free(&text);
+    return taken;
+}
+
+bool chat_run(const ServedModel *model, Order *order, Error *error) {
+    Editor *editor = editor_open(error);
+    if (editor == NULL) {
+        return false;
+    }
+    terminal_say("Type a message, or /help.");
+    Chat chat = {.model = model, .order = order, .opening_count = order->conversation.message_count};
+    bool well = true;
+    while (well && !chat.over) {
+        well = take_turn(&chat, editor, error);
+    }
+    editor_close(editor);
+    return well;
+}

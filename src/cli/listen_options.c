@@ -1,0 +1,44 @@
+#include "cli/listen_options.h"
+
+#include <string.h>
+
+static bool add_name(NameList *list, const char *name, Error *error) {
+    if (list->count == NAME_LIST_CAPACITY) {
+        return error_set(error, ERROR_INVALID, "may be given at most %d times", NAME_LIST_CAPACITY);
+    }
+    list->names[list->count++] = name;
+    return true;
+}
+
+// Both readers refuse what could never match, and would so fail in silence.
+static bool read_host(const Flag *flag, const char *text, void *list, Error *error) {
+    (void)flag;
+    if (text[0] == '\0' || strpbrk(text, ":/*, ") != NULL) {
+        return error_set(error, ERROR_INVALID, "expected one name, without a port, not '%s'", text);
+    }
+    return add_name(list, text, error);
+}
+
+static bool read_origin(const Flag *flag, const char *text, void *list, Error *error) {
+    (void)flag;
+    const char *separator = strstr(text, "://");
+    if (separator == NULL || strpbrk(separator + strlen("://"), "/*, ") != NULL) {
+        return error_set(error, ERROR_INVALID, "expected one origin such as http://localhost:3000, not '%s'",
+                         text);
+    }
+    return add_name(list, text, error);
+}
+
+const Flag listen_flags[] = {
+    {"--host", "ADDRESS", "the loopback address to listen on", flag_read_text,
+     .offset = offsetof(ListenOptions, host), .initial = "127.0.0.1"},
+    {"--port", "N", "the port; 0 takes any that is free", flag_read_int,
+     .offset = offsetof(ListenOptions, port), .initial = "8080", .maximum = 65535},
+    {"--api-key", "KEY", "what clients must send (default: $DUNLIN_API_KEY, or ~/.dunlin/key)",
+     flag_read_text, .offset = offsetof(ListenOptions, access.key)},
+    {"--allowed-host", "NAME", "another name that this server goes by; may be repeated", read_host,
+     .offset = offsetof(ListenOptions, access.hosts)},
+    {"--allowed-origin", "URL", "a web page that may call this server; may be repeated", read_origin,
+     .offset = offsetof(ListenOptions, access.origins)},
+    {0},
+};

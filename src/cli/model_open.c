@@ -1,0 +1,47 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/home.h"
+#include "cli/model_options.h"
+#include "cli/pull.h"
+#include "cli/terminal.h"
+
+static Engine *open_engine(const char *path, const ModelOptions *options, Error *error) {
+    char *cache_folder = home_create(error) ? home_path("cache", error) : NULL;
+    if (cache_folder == NULL) {
+        return NULL;
+    }
+    EngineOptions engine_options = {
+        .backend = options->backend,
+        .threads = options->threads,
+        .quant = options->quant,
+        .max_context = (int)options->max_context,
+        .max_memory = options->max_memory,
+        .cache_folder = cache_folder,
+        .max_cache_disk = (size_t)options->max_cache_disk.value,
+        .no_disk_cache = options->max_cache_disk.given && options->max_cache_disk.value == 0,
+        .logger = terminal_logger(),
+    };
+    Engine *engine = engine_open(path, &engine_options, error);
+    free(cache_folder);
+    return engine;
+}
+
+Engine *model_open(const ModelOptions *options, Error *error) {
+    Device device;
+    if (!backend_find_device(options->backend, &device, error)) {
+        return NULL;
+    }
+    // Before the download, which the user may want to stop on hearing this.
+    if (device.notice[0] != '\0') {
+        terminal_say("%s", device.notice);
+    }
+    char *path = cli_locate_model(options->name, &device, options->force, error);
+    Engine *engine = path != NULL ? open_engine(path, options, error) : NULL;
+    free(path);
+    // A GPU that looked usable can still fail to open.
+    if (engine != NULL && strcmp(engine_facts(engine)->notice, device.notice) != 0) {
+        terminal_say("%s", engine_facts(engine)->notice);
+    }
+    return engine;
+}

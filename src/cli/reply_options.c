@@ -1,0 +1,106 @@
+#include "cli/reply_options.h"
+
+#include <limits.h>
+#include <time.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "cli/terminal.h"
+#include "server/settings.h"
+
+static bool read_effort(const Flag *flag, const char *text, void *target, Error *error) {
+    (void)flag;
+    return effort_from_name(text, target) ||
+           error_set(error, ERROR_INVALID,
+                     "expected none, minimal, low, medium, high, xhigh or max, not '%s'", text);
+}
+
+const Flag reply_flags[] = {
+    {"--temperature", "X", "0 always takes the likeliest token", flag_read_optional_real,
+     .offset = offsetof(ReplyFlags, temperature), .maximum = MAX_TEMPERATURE},
+    {"--top-k", "N", "draw from the N likeliest tokens; 0: all", flag_read_optional_integer,
+     .offset = offsetof(ReplyFlags, top_k), .maximum = INT_MAX},
+    {"--top-p", "X", "draw from the likeliest tokens that add up to X", flag_read_optional_real,
+     .offset = offsetof(ReplyFlags, top_p), .maximum = 1},
+    {"--min-p", "X", "drop tokens under X times the best one's chance", flag_read_optional_real,
+     .offset = offsetof(ReplyFlags, min_p), .maximum = 1},
+    {"--repetition-penalty", "X", "weaken recent tokens; 1: off", flag_read_optional_real,
+     .offset = offsetof(ReplyFlags, repetition_penalty), .minimum = MIN_REPETITION_PENALTY,
+     .maximum = MAX_REPETITION_PENALTY},
+    {"--presence-penalty", "X", "weaken tokens that the reply holds; 0: off", flag_read_optional_real,
+     .offset = offsetof(ReplyFlags, presence_penalty), .minimum = -MAX_PENALTY, .maximum = MAX_PENALTY},
+    {"--frequency-penalty", "X", "the same, once for each use; 0: off", flag_read_optional_real,
+     .offset = offsetof(ReplyFlags, frequency_penalty), .minimum = -MAX_PENALTY, .maximum = MAX_PENALTY},
+    {"--seed", "N", "the same seed gives the same reply (default: random)", flag_read_optional_integer,
+     .offset = offsetof(ReplyFlags, seed)},
+    {"--max-tokens", "SIZE", "the longest reply (default: the rest of the context)", flag_read_size,
+     .offset = offsetof(ReplyFlags, max_tokens), .minimum = 1, .maximum = 1 << 30},
+    {"--reasoning-effort", "LEVEL", "none, minimal, low, medium, high, xhigh or max", read_effort,
+     .offset = offsetof(ReplyFlags, effort)},
+    {0},
+};
+
+static float amend(OptionalNumber number, float recommended) {
+    return number.given ? (float)number.value : recommended;
+}
+
+static ReplySettings choose_defaults(const SamplingSettings *recommended, const ReplyFlags *flags) {
+    SamplingSettings sampling = {
+        .temperature = amend(flags->temperature, recommended->temperature),
+        .top_k = flags->top_k.given ? (int)flags->top_k.value : recommended->top_k,
+        .top_p = amend(flags->top_p, recommended->top_p),
+        .min_p = amend(flags->min_p, recommended->min_p),
+        .repetition_penalty = amend(flags->repetition_penalty, recommended->repetition_penalty),
+        .presence_penalty = amend(flags->presence_penalty, recommended->presence_penalty),
+        .frequency_penalty = amend(flags->frequency_penalty, recommended->frequency_penalty),
+    };
+    return (ReplySettings){
+        .sampling = sampling,
+        .has_seed = flags->seed.given && flags->seed.value != -1,
+        .seed = (uint64_t)(int64_t)flags->seed.value,
+        .max_tokens = flags->max_tokens > 0 ? (int)flags->max_tokens : -1,
+        .effort = flags->effort,
+    };
+}
+
+static bool load_template(ServedModel *model, Error *error) {
+    Error fault = {0};
+    model->template =
+        chat_template_load(engine_checkpoint(model->engine), engine_tokenizer(model->engine), &fault);
+    if (model->template != NULL || fault.kind == ERROR_NOT_FOUND) {
+        return true;
+    }
+    *error = fault;
+    return false;
+}
+
+static bool fill_model(ServedModel *model, const ModelOptions *options, const ReplyFlags *flags,
+                       Error *error) {
+    model->engine = model_open(options, error);
+    if (model->engine == NULL || !load_template(model, error)) {
+        return false;
+    }
+    const EngineFacts *facts = engine_facts(model->engine);
+    model->defaults = choose_defaults(&facts->sampling, flags);
+    model->loaded_at = time(NULL);
+    // Clients need not learn where the files are.
+    model->name = text_format(error, "%s", path_exists(options->name) ? facts->name : options->name);
+    return model->name != NULL;
+}
+
+ServedModel *model_open_for_replies(const ModelOptions *options, const ReplyFlags *flags, Error *error) {
+    ServedModel *model = memory_allocate(1, sizeof *model, error);
+    if (model == NULL || !fill_model(model, options, flags, error)) {
+        served_model_free(model);
+        return NULL;
+    }
+    const EngineFacts *facts = engine_facts(model->engine);
+    terminal_say("%s on %s, with a context of %d tokens", model->name, facts->backend, facts->context);
+    if (facts->seeded) {
+        terminal_say("This model's weights are made up: what it says means nothing.");
+    }
+    if (model->template == NULL) {
+        terminal_say("This model has no chat template: it can only complete raw text.");
+    }
+    return model;
+}

@@ -1,0 +1,62 @@
+#include "cli/terminal.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/utf8.h"
+
+static void write_printable(FILE *stream, const char *text, size_t length) {
+    for (size_t at = 0; at < length;) {
+        int32_t code_point = 0;
+        size_t size = utf8_decode(text + at, length - at, &code_point);
+        bool is_control = code_point < 0x20 || (code_point >= 0x7f && code_point < 0xa0);
+        if (size > 0 && (!is_control || code_point == '\n' || code_point == '\t')) {
+            (void)fwrite(text + at, 1, size, stream);
+        }
+        at += size > 0 ? size : 1;
+    }
+}
+
+void terminal_say(const char *format, ...) {
+    char line[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    // A model's name comes from its file.
+    for (char *at = line; *at != '\0'; at++) {
+        if ((unsigned char)*at < ' ' && *at != '\n') {
+            *at = ' ';
+        }
+    }
+    (void)fprintf(stderr, "%s\n", line);
+}
+
+static void say_line(void *context, const char *line) {
+    (void)context;
+    terminal_say("%s", line);
+}
+
+Logger terminal_logger(void) {
+    return (Logger){.write = say_line};
+}
+
+bool terminal_write(FILE *stream, const char *text, size_t length, Error *error) {
+    if (isatty(fileno(stream))) {
+        write_printable(stream, text, length);
+    } else {
+        (void)fwrite(text, 1, length, stream);
+    }
+    return (fflush(stream) == 0 && !ferror(stream)) || error_from_errno(error, "cannot write the output");
+}
+
+void terminal_set_faint(FILE *stream, bool faint) {
+    const char *no_colour = getenv("NO_COLOR");
+    const char *kind = getenv("TERM");
+    if (isatty(fileno(stream)) && (no_colour == NULL || no_colour[0] == '\0') && kind != NULL &&
+        strcmp(kind, "dumb") != 0) {
+        (void)fputs(faint ? "\033[2m" : "\033[0m", stream);
+    }
+}

@@ -1,0 +1,19 @@
+// Writing to a person. Only results go to stdout; all else goes to stderr.
+#pragma once
+
+#include <stdio.h>
+
+#include "engine/engine.h"
+
+// One line on stderr. Any thread may call this.
+void terminal_say(const char *format, ...) PRINTF_LIKE(1);
+
+// A logger that says each line.
+Logger terminal_logger(void);
+
+// Writes a model's words, and flushes. A terminal gets no control characters but newline and tab, since it
+// would obey them; a file or a pipe gets every byte.
+bool terminal_write(FILE *stream, const char *text, size_t length, Error *error);
+
+// Turns faint text on or off, if `stream` is a terminal and the user allows colour.
+void terminal_set_faint(FILE *stream, bool faint);

@@ -1,0 +1,38 @@
+// A dialect is one API's words: it reads a request into an Order, and writes replies as that API's JSON.
+// It keeps no state, opens nothing and decides nothing.
+//
+//     streamed:    write_start, then write_event and write_beat as they come, then write_end
+//     unstreamed:  write_whole
+//
+// An API that numbers blocks, or repeats one when it closes, finds them in Reply.blocks.
+#pragma once
+
+#include "server/generation.h"
+#include "server/refusal.h"
+
+// One request's replies, as far as they have come. Everything is borrowed.
+typedef struct Answer {
+    char id[25]; // random digits, for the dialect to put its prefix on
+    int64_t created;
+    const char *model;
+    const Order *order;
+    const Reply *replies[ORDER_MAX_CHOICES]; // Order.choice_count of them
+} Answer;
+
+typedef struct Dialect {
+    // Fills `order`, its prompt included. Runs on a worker. `body` is an object, and outlives the order.
+    bool (*read)(const ServedModel *model, Json *body, Order *order, Error *error);
+
+    // The rest run on the socket thread.
+    void (*write_whole)(const Answer *answer, Buffer *out);
+    void (*write_refusal)(const Refusal *refusal, Buffer *out);
+
+    void (*write_start)(const Answer *answer, Buffer *out); // may be NULL
+    void (*write_event)(const Answer *answer, int choice, const ReplyEvent *event, Buffer *out);
+    void (*write_beat)(const Answer *answer, Buffer *out); // says nothing, but keeps the client waiting
+    void (*write_end)(const Answer *answer, Buffer *out);
+    void (*write_break)(const Answer *answer, const Refusal *refusal, Buffer *out); // in place of write_end
+} Dialect;
+
+extern const Dialect chat_completions_dialect;
+extern const Dialect completions_dialect;

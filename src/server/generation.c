@@ -1,0 +1,257 @@
+#include "server/generation.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "server/entropy.h"
+
+// What the engine has sent since the owner last looked.
+typedef struct News {
+    Buffer tokens; // of int32_t
+    bool ended;
+    Ending ending;
+} News;
+
+struct Generation {
+    Engine *engine;
+    const Order *order;
+    int choice;
+    GenerationHooks hooks;
+    RequestId request;
+
+    pthread_mutex_t lock; // guards `news`, the only part that the engine's thread writes
+    News news;
+
+    ReplyParser *parser;
+    Reply reply;
+    bool closed; // the reply has all that it will get, and any further tokens are dropped
+    Error fault; // a failure on this side of the engine
+};
+
+// ---- On the engine's thread. Waking under the lock keeps the owner from freeing what is still in use. ----
+
+static void post_token(void *context, int32_t token) {
+    Generation *generation = context;
+    pthread_mutex_lock(&generation->lock);
+    buffer_append(&generation->news.tokens, &token, sizeof token);
+    generation->hooks.wake(generation->hooks.context);
+    pthread_mutex_unlock(&generation->lock);
+}
+
+static void post_ending(void *context, const Ending *ending) {
+    Generation *generation = context;
+    pthread_mutex_lock(&generation->lock);
+    generation->news.ended = true;
+    generation->news.ending = *ending;
+    generation->hooks.wake(generation->hooks.context);
+    pthread_mutex_unlock(&generation->lock);
+}
+
+// ---- On the owner's thread. ----
+
+static void close_early(Generation *generation) {
+    generation->closed = true;
+    generation_cancel(generation);
+}
+
+static Block *block_for(Reply *reply, const ReplyEvent *event, Error *error) {
+    BlockKind kind = BLOCK_CALL;
+    if (event->kind == REPLY_THINKING || event->kind == REPLY_TEXT) {
+        kind = event->kind == REPLY_THINKING ? BLOCK_THINKING : BLOCK_TEXT;
+    }
+    int count = reply->block_count;
+    if (count > 0 && reply->blocks[count - 1].kind == kind && event->kind != REPLY_CALL_START) {
+        return &reply->blocks[count - 1];
+    }
+    Block *blocks = realloc(reply->blocks, ((size_t)count + 1) * sizeof *blocks);
+    if (blocks == NULL) {
+        error_out_of_memory(error);
+        return NULL;
+    }
+    blocks[count] = (Block){.kind = kind, .call = event->call};
+    reply->blocks = blocks;
+    reply->block_count++;
+    return &blocks[count];
+}
+
+static bool record(Reply *reply, const ReplyEvent *event, Error *error) {
+    if (event->kind == REPLY_CALL_END) {
+        return true;
+    }
+    Block *block = block_for(reply, event, error);
+    if (block == NULL) {
+        return false;
+    }
+    Buffer *target = event->kind == REPLY_CALL_START ? &block->tool : &block->text;
+    buffer_append(target, event->text, event->length);
+    return buffer_check(target, error);
+}
+
+static void take_event(void *context, const ReplyEvent *event) {
+    Generation *generation = context;
+    if (generation->closed) {
+        return;
+    }
+    if (!record(&generation->reply, event, &generation->fault)) {
+        close_early(generation);
+        return;
+    }
+    generation->hooks.event(generation->hooks.context, generation->choice, event);
+    if (event->kind == REPLY_CALL_END && generation->order->single_call) {
+        close_early(generation);
+    }
+}
+
+static void take_token(Generation *generation, int32_t token) {
+    size_t length = 0;
+    const char *bytes = tokenizer_bytes(engine_tokenizer(generation->engine), token, &length);
+    generation->reply.token_count++;
+    if (!reply_parser_feed(generation->parser, bytes, length, &generation->fault)) {
+        close_early(generation);
+    } else if (reply_parser_stop(generation->parser) >= 0) {
+        (void)reply_parser_finish(generation->parser, &generation->fault);
+        close_early(generation);
+    }
+}
+
+static Finish decide_finish(const Generation *generation) {
+    EndReason reason = generation->reply.ending.reason;
+    if (generation->fault.kind != ERROR_NONE || (reason == END_FAILED && !generation->closed)) {
+        return FINISH_FAILED;
+    }
+    if (generation->reply.stop >= 0) {
+        return FINISH_STOP_STRING;
+    }
+    if (generation->closed || reason == END_STOP) {
+        return reply_parser_call_count(generation->parser) > 0 ? FINISH_CALLS : FINISH_TURN;
+    }
+    return reason == END_LENGTH ? FINISH_LENGTH : FINISH_CANCELLED;
+}
+
+static void take_ending(Generation *generation, const Ending *ending) {
+    Reply *reply = &generation->reply;
+    reply->ending = *ending;
+    if (!generation->closed) {
+        reply->token_count += ending->reason == END_STOP;
+        (void)reply_parser_finish(generation->parser, &generation->fault);
+    }
+    if (generation->fault.kind != ERROR_NONE) {
+        reply->ending.error = generation->fault;
+    }
+    reply->stop = reply_parser_stop(generation->parser);
+    reply->finish = decide_finish(generation);
+}
+
+bool generation_advance(Generation *generation) {
+    if (generation->reply.finish != FINISH_NOT_YET) {
+        return true;
+    }
+    pthread_mutex_lock(&generation->lock);
+    News news = generation->news;
+    generation->news.tokens = (Buffer){0};
+    pthread_mutex_unlock(&generation->lock);
+
+    if (!buffer_check(&news.tokens, &generation->fault)) {
+        close_early(generation);
+    }
+    const int32_t *tokens = (const int32_t *)news.tokens.data;
+    for (size_t i = 0; i < news.tokens.length / sizeof *tokens && !generation->closed; i++) {
+        take_token(generation, tokens[i]);
+    }
+    buffer_free(&news.tokens);
+    if (news.ended) {
+        take_ending(generation, &news.ending);
+    }
+    return news.ended;
+}
+
+// Coding agents compact their history on these very words, and fail on others.
+static bool check_fits(const Engine *engine, const Order *order, Error *error) {
+    int longest = engine_facts(engine)->context - 1;
+    int count = order->prompt.tokens.count;
+    if (count > longest) {
+        return error_set(error, ERROR_TOO_LONG, "prompt is too long: %d tokens > %d maximum", count, longest);
+    }
+    return count > 0 || error_set(error, ERROR_INVALID, "the prompt is empty");
+}
+
+static bool submit(Generation *generation, Error *error) {
+    const Order *order = generation->order;
+    Request request = {
+        .tokens = order->prompt.tokens.ids,
+        .token_count = order->prompt.tokens.count,
+        .sampling = order->settings.sampling,
+        .biases = order->biases,
+        .bias_count = order->bias_count,
+        .seed = order->settings.seed,
+        .choice = generation->choice,
+        .max_tokens = order->settings.max_tokens,
+        .ignore_eos = order->ignore_eos,
+        .listener = {.token = post_token, .end = post_ending, .context = generation},
+    };
+    if (!order->settings.has_seed && !entropy_fill(&request.seed, sizeof request.seed, error)) {
+        return false;
+    }
+    generation->request = engine_submit(generation->engine, &request, error);
+    return generation->request != 0;
+}
+
+Generation *generation_start(Engine *engine, const Order *order, int choice, GenerationHooks hooks,
+                             Error *error) {
+    if (!check_fits(engine, order, error)) {
+        return NULL;
+    }
+    Generation *generation = memory_allocate(1, sizeof *generation, error);
+    if (generation == NULL) {
+        return NULL;
+    }
+    *generation = (Generation){.engine = engine, .order = order, .choice = choice, .hooks = hooks};
+    pthread_mutex_init(&generation->lock, NULL);
+    ReplyOptions options = {
+        .form = order->prompt.reply,
+        .tools = order->conversation.tools,
+        .stops = order->stops,
+        .stop_count = order->stop_count,
+        .sink = take_event,
+        .context = generation,
+    };
+    generation->parser = reply_parser_create(&options, error);
+    if (generation->parser == NULL || !submit(generation, error)) {
+        generation_free(generation);
+        return NULL;
+    }
+    return generation;
+}
+
+void generation_cancel(Generation *generation) {
+    engine_cancel(generation->engine, generation->request);
+}
+
+const Reply *generation_reply(const Generation *generation) {
+    return &generation->reply;
+}
+
+void generation_free(Generation *generation) {
+    if (generation == NULL) {
+        return;
+    }
+    for (int i = 0; i < generation->reply.block_count; i++) {
+        buffer_free(&generation->reply.blocks[i].text);
+        buffer_free(&generation->reply.blocks[i].tool);
+    }
+    free(generation->reply.blocks);
+    if (generation->parser != NULL) {
+        reply_parser_free(generation->parser);
+    }
+    pthread_mutex_destroy(&generation->lock);
+    free(generation);
+}
+
+void reply_gather(const Reply *reply, BlockKind kind, Buffer *text) {
+    for (int i = 0; i < reply->block_count; i++) {
+        if (reply->blocks[i].kind == kind) {
+            buffer_append(text, buffer_text(&reply->blocks[i].text), reply->blocks[i].text.length);
+        }
+    }
+}

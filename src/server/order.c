@@ -1,0 +1,45 @@
+#include "server/order.h"
+
+#include <stdlib.h>
+
+void served_model_free(ServedModel *model) {
+    if (model == NULL) {
+        return;
+    }
+    chat_template_free(model->template);
+    engine_close(model->engine);
+    free(model->name);
+    free(model);
+}
+
+Order order_start(const ServedModel *model) {
+    return (Order){.settings = model->defaults, .choice_count = 1};
+}
+
+static void clear_prompt(Order *order) {
+    prompt_free(&order->prompt);
+    order->prompt = (Prompt){0};
+}
+
+bool order_render(Order *order, const ServedModel *model, Error *error) {
+    if (model->template == NULL) {
+        return error_set(error, ERROR_UNSUPPORTED, "%s has no chat template: it can only complete raw text",
+                         model->name);
+    }
+    clear_prompt(order);
+    order->conversation.effort = order->settings.effort;
+    return prompt_build(model->template, &order->conversation, &order->prompt, error);
+}
+
+bool order_encode(Order *order, const ServedModel *model, const char *text, size_t length, Error *error) {
+    clear_prompt(order);
+    return tokenizer_encode(engine_tokenizer(model->engine), text, length, (EncodeOptions){.add_bos = true},
+                            &order->prompt.tokens, error);
+}
+
+void order_free(Order *order) {
+    conversation_free(&order->conversation);
+    prompt_free(&order->prompt);
+    free(order->biases);
+    *order = (Order){0};
+}

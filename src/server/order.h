@@ -1,0 +1,57 @@
+// What is asked of a model, in no API's words. Each dialect, and the terminal, fills in an Order.
+#pragma once
+
+#include "chat/prompt.h"
+#include "engine/engine.h"
+
+enum {
+    ORDER_MAX_STOPS = 64,
+    ORDER_MAX_STOP_SIZE = 1024,
+    ORDER_MAX_CHOICES = 16,
+};
+
+// The choices that have a default: the model's own, then the command line's, then the request's.
+typedef struct ReplySettings {
+    SamplingSettings sampling;
+    bool has_seed; // without one, each reply draws its own
+    uint64_t seed;
+    int max_tokens; // negative: until the context is full
+    Effort effort;
+} ReplySettings;
+
+// A loaded model with all it takes to answer. It never changes, so any thread may read it.
+typedef struct ServedModel {
+    char *name;             // owned
+    Engine *engine;         // owned
+    ChatTemplate *template; // owned; NULL for a model that can only complete raw text
+    ReplySettings defaults;
+    int64_t loaded_at; // Unix time
+} ServedModel;
+
+// Takes NULL.
+void served_model_free(ServedModel *model);
+
+// Owns everything in it, but for the stop strings.
+typedef struct Order {
+    Conversation conversation; // empty for a raw completion
+    Prompt prompt;
+    ReplySettings settings;
+    LogitBias *biases;
+    int bias_count;
+    const char *stops[ORDER_MAX_STOPS]; // borrowed from the request's body
+    int stop_count;
+    int choice_count;
+    bool ignore_eos;
+    bool single_call; // the reply ends with its first tool call
+    bool stream;
+    bool stream_usage;
+} Order;
+
+// An empty order for one reply, with the model's defaults.
+Order order_start(const ServedModel *model);
+
+// Each replaces the prompt: by the conversation in the model's template, or by text as it stands.
+bool order_render(Order *order, const ServedModel *model, Error *error);
+bool order_encode(Order *order, const ServedModel *model, const char *text, size_t length, Error *error);
+
+void order_free(Order *order);

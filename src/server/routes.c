@@ -1,0 +1,107 @@
+#include "server/routes.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "server/fields.h"
+#include "server/openai.h"
+#include "server/wire.h"
+
+static bool report_health(const Query *query, Buffer *out, Error *error) {
+    (void)query;
+    (void)error;
+    wire_open_object(out, NULL);
+    wire_text(out, "status", "ok");
+    wire_close_object(out);
+    return true;
+}
+
+static void write_model(const ServedModel *model, Buffer *out) {
+    const EngineFacts *facts = engine_facts(model->engine);
+    wire_open_object(out, NULL);
+    wire_text(out, "id", model->name);
+    wire_text(out, "object", "model");
+    wire_integer(out, "created", model->loaded_at);
+    wire_text(out, "owned_by", "dunlin");
+    // Clients look for the context under one name or the other.
+    wire_integer(out, "context_length", facts->context);
+    wire_integer(out, "max_model_len", facts->context);
+    wire_text(out, "family", facts->family);
+    wire_text(out, "backend", facts->backend);
+    wire_close_object(out);
+}
+
+static bool list_models(const Query *query, Buffer *out, Error *error) {
+    (void)error;
+    wire_open_object(out, NULL);
+    wire_text(out, "object", "list");
+    wire_open_array(out, "data");
+    write_model(query->model, out);
+    wire_close_array(out);
+    wire_close_object(out);
+    return true;
+}
+
+static bool show_model(const Query *query, Buffer *out, Error *error) {
+    if (strcmp(query->rest, query->model->name) != 0) {
+        return error_set(error, ERROR_NOT_FOUND, "no model is named '%.200s': this server has '%s'",
+                         query->rest, query->model->name);
+    }
+    write_model(query->model, out);
+    return true;
+}
+
+static bool tokenize(const Query *query, Buffer *out, Error *error) {
+    static const UnmetField UNMET[] = {{"with_pieces", "false"}, {0}};
+    bool add_special = false;
+    bool parse_special = true;
+    Json *content = field_required(query->body, "content", json_type_string, error);
+    if (content == NULL || !fields_refuse_unmet(query->body, UNMET, error) ||
+        !field_flag(query->body, "add_special", &add_special, error) ||
+        !field_flag(query->body, "parse_special", &parse_special, error)) {
+        return false;
+    }
+    TokenList tokens = {0};
+    EncodeOptions options = {.add_bos = add_special, .all_plain = !parse_special};
+    bool encoded = tokenizer_encode(engine_tokenizer(query->model->engine), json_object_get_string(content),
+                                    (size_t)json_object_get_string_len(content), options, &tokens, error);
+    wire_open_object(out, NULL);
+    wire_open_array(out, "tokens");
+    for (int i = 0; i < tokens.count; i++) {
+        wire_integer(out, NULL, tokens.ids[i]);
+    }
+    wire_close_array(out);
+    wire_close_object(out);
+    token_list_free(&tokens);
+    return encoded;
+}
+
+static bool apply_template(const Query *query, Buffer *out, Error *error) {
+    Order order = order_start(query->model);
+    bool rendered = openai_read_conversation(query->model, query->body, &order, error);
+    wire_open_object(out, NULL);
+    wire_bytes(out, "prompt", buffer_text(&order.prompt.text), order.prompt.text.length);
+    wire_close_object(out);
+    order_free(&order);
+    return rendered;
+}
+
+static const Route ROUTES[] = {
+    {"POST", "/v1/chat/completions", .dialect = &chat_completions_dialect},
+    {"POST", "/v1/completions", .dialect = &completions_dialect},
+    {"POST", "/tokenize", .dialect = &chat_completions_dialect, .query = tokenize},
+    {"POST", "/apply-template", .dialect = &chat_completions_dialect, .query = apply_template},
+    {"GET", "/v1/models", .dialect = &chat_completions_dialect, .query = list_models},
+    {"GET", "/v1/models/", .dialect = &chat_completions_dialect, .query = show_model},
+    {"GET", "/health", .dialect = &chat_completions_dialect, .query = report_health, .open = true},
+};
+
+const Route *route_find(const char *path) {
+    for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++) {
+        if (text_ends_with(route->path, "/") ? text_starts_with(path, route->path)
+                                             : strcmp(path, route->path) == 0) {
+            return route;
+        }
+    }
+    return NULL;
+}
