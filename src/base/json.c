@@ -201,3 +201,17 @@ bool json_adopt_item(Json *array, Json *value) {
     }
     return true;
 }
+
+bool json_share_members(Json *object, const Json *source) {
+    if (!json_object_is_type(source, json_type_object)) {
+        return true;
+    }
+    struct json_object_iter member;
+    json_object_object_foreachC(source, member) {
+        if (json_object_object_add(object, member.key, json_object_get(member.val)) != 0) {
+            json_object_put(member.val);
+            return false;
+        }
+    }
+    return true;
+}

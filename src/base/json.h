@@ -38,3 +38,6 @@ bool json_is_number(const Json *value);
 // value counts as memory that ran out, so that calls can be chained and checked once.
 bool json_adopt(Json *object, const char *key, Json *value);
 bool json_adopt_item(Json *array, Json *value);
+
+// Sets each member of `source`, which may be NULL, in `object`; the two then share those values.
+bool json_share_members(Json *object, const Json *source);

@@ -7,17 +7,24 @@
 #include "chat/template.h"
 #include "text/tokenizer.h"
 
+enum {
+    PROMPT_MAX_MARKS = 4
+};
+
 typedef struct Prompt {
     Buffer text;
     TokenList tokens; // nothing that the conversation says becomes a special token; BOS is never doubled
     ReplyForm reply;  // for the reply parser
+    // Ascending counts of tokens that later prompts are likely to share: up to the end of the tools, of the
+    // system prompt, of the history before the last message's text, and of that message.
+    int32_t marks[PROMPT_MAX_MARKS];
+    int mark_count;
 } Prompt;
 
 // Fills `prompt`, which the caller frees whether or not this succeeds. A conversation that the template
 // refuses gives ERROR_INVALID, with the template's reason.
 //
 // A conversation may be read by one thread at a time, because its Json values are counted.
-bool prompt_build(const ChatTemplate *template, const Conversation *conversation, Prompt *prompt,
-                  Error *error);
+bool prompt_build(const ChatTemplate *chat, const Conversation *conversation, Prompt *prompt, Error *error);
 
 void prompt_free(Prompt *prompt);

@@ -23,4 +23,4 @@ ChatTemplate *chat_template_parse(const char *source, size_t length, const Token
                                   Error *error);
 
 // Takes NULL.
-void chat_template_free(ChatTemplate *template);
+void chat_template_free(ChatTemplate *chat);

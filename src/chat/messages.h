@@ -1,0 +1,16 @@
+// A conversation as the `messages` that a given template can show. Private to this folder.
+//
+// A template that takes the conversation as it is gets it as it is. For any other:
+// - a system message that it cannot show in its place becomes a user's;
+// - neighbours of one role are joined, if it wants roles to alternate;
+// - a message of several calls becomes several messages, if it wants one call in each;
+// - if it has no tools, they are described in the system prompt, and calls and results become text.
+#pragma once
+
+#include "chat/traits.h"
+
+// The caller owns the array. NULL if memory ran out.
+Json *messages_for_template(const Conversation *conversation, const Traits *traits);
+
+// Appends {"role": ..., "content": ...} and returns it, borrowed. NULL if memory ran out.
+Json *messages_append(Json *messages, Role role, const char *content, size_t length);
