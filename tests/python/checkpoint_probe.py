@@ -1,4 +1,4 @@
-"""Reads checkpoints through tests/probes/checkpoint.c, and writes small ones with each format's own library."""
+"""Reads checkpoints through the probe, and writes small ones with each format's own library."""
 
 import json
 import subprocess
