@@ -195,8 +195,15 @@ typedef struct StepLimits {
     int changes; // LogitChanges, over all outputs
 } StepLimits;
 
+// How pages hold keys and values. A back end that lacks a format refuses to open, as ERROR_UNSUPPORTED.
+typedef enum KvFormat {
+    KV_F16,
+    KV_INT8, // each token's key and value of each head: codes rounded to nearest, and an f32 scale, max / 127
+} KvFormat;
+
 typedef struct BackendOptions {
     StepLimits limits;
+    KvFormat kv_format;
     Pool *pool; // borrowed for the back end's life: it repacks weights, and the processor computes, on these
     bool exact; // for tests: f32 activations, keys and values, and the plainest kernels
 } BackendOptions;
@@ -204,5 +211,8 @@ typedef struct BackendOptions {
 struct Backend {
     const BackendOps *ops;
     BackendOptions options;
-    char name[96]; // for people: "cpu (AVX2, 8 threads)", "cuda (NVIDIA H100 80GB HBM3)"
+    // A prompt's bits stay the same if it is cut into runs at multiples of this. 0: it may be cut anywhere.
+    int prompt_grain;
+    size_t held_size; // the bytes taken so far, scratch and padding included, whether touched yet or not
+    char name[96];    // for people: "cpu (AVX2, 8 threads)", "cuda (NVIDIA H100 80GB HBM3)"
 };

@@ -22,6 +22,7 @@ typedef struct EngineOptions {
     BackendKind backend;
     int threads;
     Quant quant;
+    KvFormat kv_format;
     int max_context;          // tokens; the memory plan may pick fewer
     size_t max_memory;        // bytes
     int max_sequences;        // requests that run at once; the others wait
@@ -29,6 +30,8 @@ typedef struct EngineOptions {
     size_t max_cache_disk;    // bytes of prompts in that folder
     bool no_disk_cache;       // keep no prompts there: what a cap of 0 bytes asks for
     Logger logger;
+    int max_pages;        // for tests: fewer than the memory plan would take
+    int max_saved_states; // for tests: likewise
     // For tests: called in place of backend_open, and may lower the limits. The engine owns the result.
     Backend *(*open_backend)(const BackendOptions *options, Error *error);
 } EngineOptions;

@@ -97,6 +97,10 @@ typedef struct Request {
     int choice;      // which of several replies to one prompt and seed this is, from 0
     int max_tokens;  // negative: until the context is full
     bool ignore_eos; // end tokens are never drawn
+    bool uncached;   // nothing is reused from the cache, and nothing is left in it
+    // For benchmarks. After the first token, each step checks this many rows as it would a draft's and keeps
+    // none. It counts as a token, but delivers none.
+    int rehearsal_rows;
     Listener listener;
 } Request;
 
