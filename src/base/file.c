@@ -116,6 +116,19 @@ bool folder_create(const char *path, mode_t mode, Error *error) {
     return created;
 }
 
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+int64_t file_modified_time(const struct stat *status) {
+    return (int64_t)status->st_mtim.tv_sec * 1000000000 + status->st_mtim.tv_nsec;
+}
+
+int64_t file_changed_time(const struct stat *status) {
+    return (int64_t)status->st_ctim.tv_sec * 1000000000 + status->st_ctim.tv_nsec;
+}
+
 bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }

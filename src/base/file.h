@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include "base/buffer.h"
@@ -25,6 +26,10 @@ bool file_replace(const char *path, const void *bytes, size_t size, mode_t mode,
 
 // Makes `path` and any missing parents.
 bool folder_create(const char *path, mode_t mode, Error *error);
+
+// In nanoseconds since 1970: when the contents were last written, and when anything about the file changed.
+int64_t file_modified_time(const struct stat *status);
+int64_t file_changed_time(const struct stat *status);
 
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);

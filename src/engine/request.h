@@ -59,6 +59,7 @@ typedef enum ReuseLimit {
     REUSE_DIVERGED, // the prompt and the cached one differ from there on
     REUSE_NO_STATE, // more tokens match, but no recurrent state was saved further on
     REUSE_DAMAGED,  // an entry on disk was damaged or gone
+    REUSE_DECLINED, // the request was marked uncached
 } ReuseLimit;
 
 typedef struct Reuse {

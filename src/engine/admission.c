@@ -1,0 +1,252 @@
+#include "engine/admission.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+enum {
+    HEADROOM_PAGES = 2, // left for each running reply, so that a newcomer is not sent back at once
+    WORTH_WAITING = 64, // tokens
+};
+
+static void insert_in_order(SequenceQueue *queue, Sequence *sequence) {
+    Sequence *before = TAILQ_LAST(queue, SequenceQueue);
+    while (before != NULL && before->id > sequence->id) {
+        before = TAILQ_PREV(before, SequenceQueue, queue);
+    }
+    if (before != NULL) {
+        TAILQ_INSERT_AFTER(queue, before, sequence, queue);
+    } else {
+        TAILQ_INSERT_HEAD(queue, sequence, queue);
+    }
+}
+
+void admission_enqueue(Scheduler *scheduler, Sequence *sequence) {
+    insert_in_order(&scheduler->waiting, sequence);
+    scheduler->waiting_count++;
+}
+
+// ---- Sharing a cold prefix ----
+
+static bool leader_is_reading(const Scheduler *scheduler, const Sequence *sequence) {
+    const Sequence *other = NULL;
+    TAILQ_FOREACH (other, &scheduler->running, queue) {
+        if (other->id == sequence->leader) {
+            return other->done < sequence->leader_goal;
+        }
+    }
+    return false;
+}
+
+// Looks for a running sequence that is about to compute much of what this one would.
+static bool find_leader(Scheduler *scheduler, Sequence *sequence, int cached) {
+    Sequence *other = NULL;
+    TAILQ_FOREACH (other, &scheduler->running, queue) {
+        int limit = min_int(sequence->length - 1, other->prompt_length - 1);
+        int common = other->request.uncached ? 0 : common_length(sequence->tokens, other->tokens, limit);
+        if (common - cached < WORTH_WAITING || common <= other->done) {
+            continue;
+        }
+        bool recurrent = scheduler->runtime->state_size > 0;
+        int goal = recurrent ? sequence_add_stop(other, common) : common - common % PAGE_TOKENS;
+        if (goal > other->done && goal > cached) {
+            sequence->leader = other->id;
+            sequence->leader_goal = goal;
+            return true;
+        }
+    }
+    return false;
+}
+
+// ---- Starting ----
+
+static int free_slot(const Scheduler *scheduler) {
+    for (int slot = 0;; slot++) {
+        const Sequence *holder = TAILQ_FIRST(&scheduler->running);
+        while (holder != NULL && holder->slot != slot) {
+            holder = TAILQ_NEXT(holder, queue);
+        }
+        if (holder == NULL) {
+            return slot;
+        }
+    }
+}
+
+static void occupy(Scheduler *scheduler, Sequence *sequence) {
+    TAILQ_REMOVE(&scheduler->waiting, sequence, queue);
+    scheduler->waiting_count--;
+    sequence->slot = free_slot(scheduler);
+    insert_in_order(&scheduler->running, sequence);
+    scheduler->running_count++;
+    sequence->leader = 0;
+    sequence->stamp = clock_wall_nanoseconds();
+    if (sequence->start_time == 0) {
+        sequence->start_time = clock_seconds();
+    }
+}
+
+static ReuseLimit reuse_limit(const Sequence *sequence, const Match *match) {
+    if (sequence->request.uncached) {
+        return REUSE_DECLINED;
+    }
+    if (match->length > 0 && match->length >= min_int(sequence->first_generated, sequence->length - 1)) {
+        return REUSE_WHOLE;
+    }
+    if (sequence->ending.reuse.limit == REUSE_DAMAGED) {
+        return REUSE_DAMAGED;
+    }
+    if (match->matched - match->length >= PAGE_TOKENS) {
+        return REUSE_NO_STATE;
+    }
+    return match->diverges ? REUSE_DIVERGED : REUSE_NEW;
+}
+
+static void record_reuse(Sequence *sequence, const Match *match) {
+    Reuse *reuse = &sequence->ending.reuse;
+    reuse->limit = reuse_limit(sequence, match);
+    reuse->matched = match->matched;
+    if (match->length == 0) {
+        reuse->source = REUSE_NONE;
+    } else if (reuse->source != REUSE_DISK) {
+        reuse->source = REUSE_MEMORY;
+    }
+    sequence->ending.timings.cache_n = match->length;
+    sequence->resumed = true;
+}
+
+static void keep_snapshot(Scheduler *scheduler, const Sequence *sequence, Snapshot *snapshot) {
+    if (snapshot != NULL) {
+        tree_use_snapshot(&scheduler->cache.tree, snapshot);
+        spill_offer_snapshot(scheduler->spill, snapshot, sequence->stamp);
+    }
+}
+
+static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match) {
+    Cache *cache = &scheduler->cache;
+    if (!sequence->resumed) {
+        record_reuse(sequence, match);
+    }
+    sequence->done = match->length;
+    if (!cache_resume(cache, match, &sequence->trail, sequence->length, sequence->slot, &scheduler->failure)) {
+        return false;
+    }
+    // A long conversation resumes far past its system prompt, whose snapshot the next conversation will want.
+    for (int index = 0; index < sequence->marked_stops; index++) {
+        int stop = sequence->stops[index];
+        if (stop < match->length) {
+            keep_snapshot(scheduler, sequence,
+                          cache_find_snapshot(cache, &sequence->trail, sequence->tokens, stop));
+        }
+    }
+    keep_snapshot(scheduler, sequence, match->snapshot);
+    // Where two prompts part, a third is likely to.
+    if (match->matched - match->length >= PAGE_TOKENS && match->matched < sequence->first_generated) {
+        sequence_add_stop(sequence, match->matched);
+    }
+    return true;
+}
+
+static void begin_restoring(Scheduler *scheduler, Sequence *sequence, Page *tip, int goal) {
+    trail_start(&scheduler->cache.tree, &sequence->trail, tip);
+    trail_extend(&scheduler->cache.tree, &sequence->trail, sequence->length);
+    sequence->done = 0;
+    sequence->restore_goal = goal;
+}
+
+// `*blocked` is set if the sequence lacks pages. Nobody behind it may start then, or it could wait for ever.
+static bool try_to_start(Scheduler *scheduler, Sequence *sequence, bool *blocked) {
+    bool cached = !sequence->request.uncached;
+    Match match = cache_match(&scheduler->cache, sequence->tokens, cached ? sequence->length : 0);
+    int limit = cached ? min_int(sequence->length - 1, sequence->disk_limit) : 0;
+    if (cached && find_leader(scheduler, sequence, match.length)) {
+        return true;
+    }
+    int spare = tree_spare_pages(&scheduler->cache.tree, match.base, sequence->length);
+    *blocked = spare < HEADROOM_PAGES * scheduler->running_count;
+    if (*blocked) {
+        return true;
+    }
+    occupy(scheduler, sequence);
+    int on_disk = spill_find(scheduler->spill, &match, sequence->tokens, limit);
+    if (on_disk > 0) {
+        begin_restoring(scheduler, sequence, match.deepest, on_disk);
+        return true;
+    }
+    sequence->disk_limit = INT32_MAX;
+    return resume(scheduler, sequence, &match);
+}
+
+bool admission_admit(Scheduler *scheduler) {
+    bool blocked = false;
+    Sequence *next = TAILQ_FIRST(&scheduler->waiting);
+    while (next != NULL && !blocked && scheduler->running_count < scheduler->runtime->plan.slot_count) {
+        Sequence *sequence = next;
+        next = TAILQ_NEXT(sequence, queue);
+        if (!leader_is_reading(scheduler, sequence) && !try_to_start(scheduler, sequence, &blocked)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// What comes from the disk goes into the tree. The sequence then starts over, and finds it in memory.
+bool admission_restore(Scheduler *scheduler) {
+    Sequence *sequence = TAILQ_FIRST(&scheduler->running);
+    while (sequence != NULL && sequence->restore_goal == 0) {
+        sequence = TAILQ_NEXT(sequence, queue);
+    }
+    if (sequence == NULL) {
+        return true;
+    }
+    RestoreOutcome outcome = RESTORE_GOING;
+    int start = sequence->trail.tip->end;
+    if (!spill_restore(scheduler->spill, &sequence->trail, sequence->tokens, sequence->restore_goal, &outcome,
+                       &scheduler->failure)) {
+        return false;
+    }
+    if (!sequence->resumed && (outcome == RESTORE_DONE || sequence->trail.tip->end > start)) {
+        sequence->ending.reuse.source = REUSE_DISK;
+    }
+    if (outcome == RESTORE_GOING) {
+        return true;
+    }
+    sequence->disk_limit = sequence->restore_goal;
+    if (outcome == RESTORE_DAMAGED) {
+        sequence->disk_limit = min_int(sequence->restore_goal, sequence->trail.tip->end + PAGE_TOKENS) - 1;
+        if (!sequence->resumed) {
+            sequence->ending.reuse.limit = REUSE_DAMAGED;
+        }
+    }
+    admission_release(scheduler, sequence);
+    admission_enqueue(scheduler, sequence);
+    return admission_admit(scheduler);
+}
+
+// ---- Leaving ----
+
+bool admission_publish(Scheduler *scheduler, Sequence *sequence, bool with_snapshot) {
+    if (sequence->request.uncached || sequence->restore_goal > 0) {
+        return true;
+    }
+    Trail *trail = &sequence->trail;
+    while (trail->tip->end + PAGE_TOKENS <= sequence->done) {
+        trail_share(&scheduler->cache.tree, trail, sequence->tokens + trail->tip->end);
+        spill_offer_page(scheduler->spill, trail->tip, sequence->stamp);
+    }
+    Snapshot *snapshot = NULL;
+    if (with_snapshot && !cache_snapshot(&scheduler->cache, trail, sequence->tokens, sequence->done,
+                                         sequence->slot, &snapshot, &scheduler->failure)) {
+        return false;
+    }
+    keep_snapshot(scheduler, sequence, snapshot);
+    return true;
+}
+
+void admission_release(Scheduler *scheduler, Sequence *sequence) {
+    if (sequence->restore_goal == 0) {
+        spill_refresh(scheduler->spill, &sequence->trail, sequence->stamp);
+    }
+    sequence->restore_goal = 0;
+    trail_end(&scheduler->cache.tree, &sequence->trail);
+    TAILQ_REMOVE(&scheduler->running, sequence, queue);
+    scheduler->running_count--;
+}

@@ -1,0 +1,183 @@
+#include "engine/batch.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+enum {
+    FEWEST_PROMPT_ROWS = 4,
+    KERNEL_ROWS = 16, // a longer run is cut to a multiple of this, which fills the kernels' tiles
+};
+
+bool batch_init(Batch *batch, const Backend *backend, Error *error) {
+    StepLimits limits = backend->options.limits;
+    batch->limits = limits;
+    batch->prompt_grain = max_int(min_int(backend->prompt_grain, limits.rows), 1);
+    batch->members = memory_allocate((size_t)limits.runs, sizeof(Member), error);
+    batch->runs = memory_allocate((size_t)limits.runs, sizeof(Run), error);
+    batch->tokens = memory_allocate((size_t)limits.rows, sizeof(int32_t), error);
+    batch->positions = memory_allocate((size_t)limits.rows, sizeof(Position), error);
+    batch->outputs = memory_allocate((size_t)limits.outputs, sizeof(int32_t), error);
+    batch->samplings = memory_allocate((size_t)limits.outputs, sizeof(Sampling), error);
+    batch->drawn = memory_allocate((size_t)limits.outputs, sizeof(int32_t), error);
+    return batch->members != NULL && batch->runs != NULL && batch->tokens != NULL &&
+           batch->positions != NULL && batch->outputs != NULL && batch->samplings != NULL &&
+           batch->drawn != NULL;
+}
+
+void batch_free(Batch *batch) {
+    free(batch->members);
+    free(batch->runs);
+    free(batch->tokens);
+    free(batch->positions);
+    free(batch->outputs);
+    free(batch->samplings);
+    free(batch->drawn);
+}
+
+// The rows of a check: the last token, and guesses at those after it. 0 for any other run.
+static int checked_rows(const Sequence *sequence) {
+    bool replying = sequence->length > sequence->prompt_length && sequence->done == sequence->length - 1;
+    return replying ? sequence->request.rehearsal_rows : 0;
+}
+
+int batch_reach(const Sequence *sequence) {
+    return max_int(sequence->length, sequence->done + checked_rows(sequence));
+}
+
+// Adds the sequence's next rows, of which the last `output_count` draw a token. False if they do not fit.
+static bool add_run(Batch *batch, Sequence *sequence, RunKind kind, int row_count, int output_count) {
+    Step *step = &batch->step;
+    Sampling sampling = sequence_sampling(sequence);
+    int most_rows = batch->limits.rows;
+    if (kind == RUN_GENERATED) {
+        most_rows = min_int(most_rows, batch->limits.generated_rows);
+    }
+    int change_count = batch->change_count + output_count * sampling.change_count;
+    if (step->row_count + row_count > most_rows || step->output_count + output_count > batch->limits.outputs ||
+        change_count > batch->limits.changes) {
+        return false;
+    }
+    batch->change_count = change_count;
+    batch->members[step->run_count] = (Member){sequence, output_count > 0 ? step->output_count : -1};
+    batch->runs[step->run_count++] = (Run){
+        .row_count = row_count,
+        .history = sequence->done,
+        .pages = sequence->trail.pages,
+        .slot = sequence->slot,
+        .kind = kind,
+        .commits = checked_rows(sequence) == 0,
+    };
+    for (int row = 0; row < row_count; row++) {
+        int index = sequence->done + row;
+        if (row >= row_count - output_count) {
+            batch->samplings[step->output_count] = sampling;
+            batch->outputs[step->output_count++] = step->row_count;
+        }
+        batch->tokens[step->row_count] = sequence->tokens[index];
+        batch->positions[step->row_count++] = (Position){{index, index, index}};
+    }
+    return true;
+}
+
+static bool is_generating(const Sequence *sequence) {
+    return sequence->restore_goal == 0 && sequence->done >= sequence->first_generated;
+}
+
+static bool is_reading(const Sequence *sequence) {
+    return sequence->restore_goal == 0 && sequence->done < sequence->first_generated;
+}
+
+// Mostly one row each. A sequence that lost its pages to an older one has its reply to catch up on.
+static void add_generated_runs(Batch *batch, const SequenceQueue *running) {
+    int to_come = 0;
+    Sequence *sequence = NULL;
+    TAILQ_FOREACH (sequence, running, queue) {
+        to_come += is_generating(sequence);
+    }
+    TAILQ_FOREACH (sequence, running, queue) {
+        if (!is_generating(sequence)) {
+            continue;
+        }
+        to_come--;
+        int room = min_int(batch->limits.generated_rows, batch->limits.rows) - batch->step.row_count - to_come;
+        int rows = min_int(sequence_next_stop(sequence, sequence->done) - sequence->done, max_int(room, 1));
+        int checked = checked_rows(sequence);
+        if (checked > 0) {
+            add_run(batch, sequence, RUN_GENERATED, checked, checked);
+        } else {
+            add_run(batch, sequence, RUN_GENERATED, rows, sequence->done + rows == sequence->length);
+        }
+    }
+}
+
+static bool is_member(const Batch *batch, const Sequence *sequence) {
+    for (int index = 0; index < batch->step.run_count; index++) {
+        if (batch->members[index].sequence == sequence) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Steps serve the oldest prompt and the shortest in turn: a short one does not wait for all of a long one,
+// and a stream of short ones does not starve a long one.
+static Sequence *next_reader(const Batch *batch, const SequenceQueue *running) {
+    Sequence *best = NULL;
+    Sequence *sequence = NULL;
+    TAILQ_FOREACH (sequence, running, queue) {
+        if (is_reading(sequence) && !is_member(batch, sequence) &&
+            (best == NULL ||
+             (batch->shortest_first && sequence->length - sequence->done < best->length - best->done))) {
+            best = sequence;
+        }
+    }
+    return best;
+}
+
+// How many of `wanted` rows to read if `affordable` are. The step's first prompt always gets a few.
+static int cut_prompt(const Batch *batch, int done, int wanted, double affordable) {
+    int grain = batch->prompt_grain;
+    int room = batch->limits.rows - batch->step.row_count;
+    int fewest = batch->prompt_work == 0 ? max_int(FEWEST_PROMPT_ROWS, grain) : 0;
+    int rows = (int)fmin(fmax(affordable, fewest), room);
+    if (rows >= wanted) {
+        return wanted;
+    }
+    if (grain > 1) {
+        return (done + rows) / grain * grain - done;
+    }
+    return rows > KERNEL_ROWS ? rows - (batch->step.row_count + rows) % KERNEL_ROWS : rows;
+}
+
+static void add_prompt_runs(Batch *batch, const SequenceQueue *running, const Pace *pace, double allowance) {
+    for (Sequence *sequence = NULL; !batch->full && (sequence = next_reader(batch, running)) != NULL;) {
+        int done = sequence->done;
+        int wanted = min_int(sequence_next_stop(sequence, done), sequence->first_generated) - done;
+        double affordable = (allowance - batch->prompt_work) / pace_row_work(pace, done);
+        int rows = cut_prompt(batch, done, wanted, affordable);
+        if (rows <= 0 || !add_run(batch, sequence, RUN_PROMPT, rows, done + rows == sequence->length)) {
+            batch->full = true;
+            return;
+        }
+        batch->prompt_work += rows * pace_row_work(pace, done + rows / 2);
+        batch->full = rows < wanted;
+    }
+}
+
+void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace) {
+    batch->step = (Step){
+        .runs = batch->runs,
+        .tokens = batch->tokens,
+        .positions = batch->positions,
+        .outputs = batch->outputs,
+    };
+    batch->change_count = 0;
+    batch->prompt_work = 0;
+    batch->full = false;
+    batch->shortest_first = !batch->shortest_first;
+    add_generated_runs(batch, running);
+    add_prompt_runs(batch, running, pace, pace_allowance(pace, batch->step.run_count > 0));
+    batch->step.samplings = batch->step.output_count > 0 ? batch->samplings : NULL;
+}

@@ -1,0 +1,40 @@
+// Fills one step with the rows of the running sequences. Replies come first, and prompts get what is left.
+#pragma once
+
+#include "engine/pace.h"
+#include "engine/sequence.h"
+
+// A sequence's part in the step. Member n goes with run n.
+typedef struct Member {
+    Sequence *sequence;
+    int output; // the first of its outputs, or -1 if it draws no token
+} Member;
+
+// Owns its arrays, which are sized once, by the back end's limits.
+typedef struct Batch {
+    StepLimits limits;
+    int prompt_grain;
+    Step step; // a view of the arrays
+    Member *members;
+    Run *runs;
+    int32_t *tokens;
+    Position *positions;
+    int32_t *outputs;
+    Sampling *samplings;
+    int32_t *drawn; // for the step's tokens
+    int change_count;
+
+    double prompt_work;
+    bool full;           // more prompt rows were waiting
+    bool shortest_first; // flips with each step
+} Batch;
+
+// The caller frees the zeroed `batch` whether or not this succeeds.
+bool batch_init(Batch *batch, const Backend *backend, Error *error);
+void batch_free(Batch *batch);
+
+// The length that a sequence's pages must hold for its next run.
+int batch_reach(const Sequence *sequence);
+
+// `running` is in order of arrival. The step may come out empty, if every sequence is reading from the disk.
+void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace);

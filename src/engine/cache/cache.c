@@ -1,0 +1,145 @@
+#include "engine/cache/cache.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+bool cache_init(Cache *cache, const Runtime *runtime, Error *error) {
+    cache->runtime = runtime;
+    cache->page_bytes = memory_allocate(runtime->page_size, 1, error);
+    return cache->page_bytes != NULL &&
+           tree_init(&cache->tree, runtime->plan.page_count, runtime->plan.snapshot_count,
+                     runtime->state_size + runtime->page_size, error);
+}
+
+void cache_free(Cache *cache) {
+    tree_free(&cache->tree);
+    free(cache->page_bytes);
+}
+
+// ---- Matching ----
+
+typedef struct Search {
+    const int32_t *tokens;
+    int count;
+    bool recurrent;
+    Match match;
+} Search;
+
+// Notes how far the tokens after `page` agree with some cached ones, and returns that length.
+static int compare(Search *search, const Page *page, const int32_t *cached, int cached_count) {
+    int limit = min_int(cached_count, search->count - page->end);
+    int common = common_length(search->tokens + page->end, cached, limit);
+    Match *match = &search->match;
+    if (page->end + common > match->matched) {
+        match->matched = page->end + common;
+        match->diverges = false;
+    }
+    if (page->end + common == match->matched && common < limit) {
+        match->diverges = true;
+    }
+    return page->end + common;
+}
+
+static void offer(Search *search, int length, Page *base, Snapshot *snapshot, Page *partial) {
+    Match *match = &search->match;
+    length = min_int(length, search->count - 1);
+    if (length > match->length) {
+        match->length = length;
+        match->base = base;
+        match->snapshot = snapshot;
+        match->partial = partial;
+    }
+}
+
+// Looks at all that hangs from a page in common, and returns the next one or NULL.
+static Page *visit(Search *search, Page *page) {
+    if (!search->recurrent) {
+        offer(search, page->end, page, NULL, NULL);
+    }
+    Snapshot *snapshot = NULL;
+    LIST_FOREACH (snapshot, &page->snapshots, siblings) {
+        int length = compare(search, page, snapshot->tail, snapshot->tail_count);
+        if (!search->recurrent || (length == page->end + snapshot->tail_count && length < search->count)) {
+            offer(search, length, page, snapshot, NULL);
+        }
+    }
+    Page *child = NULL;
+    LIST_FOREACH (child, &page->children, siblings) {
+        int length = compare(search, page, child->tokens, PAGE_TOKENS);
+        if (length == child->end && length < search->count) {
+            return child;
+        }
+        if (!search->recurrent) {
+            offer(search, length, page, NULL, child);
+        }
+    }
+    return NULL;
+}
+
+Match cache_match(Cache *cache, const int32_t *tokens, int count) {
+    Page *root = &cache->tree.root;
+    Search search = {tokens, count, .recurrent = cache->runtime->state_size > 0, .match = {.base = root}};
+    for (Page *page = root; page != NULL; page = visit(&search, page)) {
+        search.match.deepest = page;
+    }
+    // Every other conversation differs at its first token, which is not worth telling.
+    search.match.diverges = search.match.diverges && search.match.matched > 0;
+    return search.match;
+}
+
+// ---- Resuming and saving ----
+
+bool cache_resume(Cache *cache, const Match *match, Trail *trail, int length, int slot, Error *error) {
+    const Runtime *runtime = cache->runtime;
+    Tree *tree = &cache->tree;
+    trail_start(tree, trail, match->base);
+    // The partial page is idle, so it is copied before taking more pages can evict it.
+    if (match->partial != NULL &&
+        !runtime_save(runtime, STORE_PAGES, tree_page_number(tree, match->partial), cache->page_bytes, error)) {
+        return false;
+    }
+    bool extended = trail_extend(tree, trail, length);
+    assert(extended);
+    (void)extended;
+
+    const uint8_t *tail = cache->page_bytes;
+    if (match->snapshot != NULL) {
+        tail = match->snapshot->bytes + runtime->state_size;
+        if (!runtime_restore(runtime, STORE_STATES, slot, match->snapshot->bytes, error)) {
+            return false;
+        }
+    }
+    return match->length == match->base->end ||
+           runtime_restore(runtime, STORE_PAGES, trail->pages[match->length / PAGE_TOKENS], tail, error);
+}
+
+Snapshot *cache_find_snapshot(const Cache *cache, const Trail *trail, const int32_t *tokens, int length) {
+    const Tree *tree = &cache->tree;
+    int full_pages = length / PAGE_TOKENS;
+    const Page *page = full_pages > 0 ? &tree->pages[trail->pages[full_pages - 1]] : &tree->root;
+    return tree_snapshot(page, tokens + page->end, length - page->end);
+}
+
+bool cache_snapshot(Cache *cache, const Trail *trail, const int32_t *tokens, int length, int slot,
+                    Snapshot **snapshot, Error *error) {
+    const Runtime *runtime = cache->runtime;
+    int tail_count = length - trail->tip->end;
+    *snapshot = cache_find_snapshot(cache, trail, tokens, length);
+    if (*snapshot != NULL || length == 0 || (tail_count == 0 && runtime->state_size == 0)) {
+        return true;
+    }
+    Snapshot *taken = tree_take_snapshot(&cache->tree);
+    if (!runtime_save(runtime, STORE_STATES, slot, taken->bytes, error)) {
+        return false;
+    }
+    if (tail_count > 0 && !runtime_save(runtime, STORE_PAGES, trail->pages[length / PAGE_TOKENS],
+                                        taken->bytes + runtime->state_size, error)) {
+        return false;
+    }
+    tree_hang_snapshot(&cache->tree, taken, trail->tip, tokens + trail->tip->end, tail_count);
+    *snapshot = taken;
+    return true;
+}

@@ -1,0 +1,356 @@
+#include "engine/cache/spill.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/random.h"
+#include "engine/cache/fingerprint.h"
+#include "engine/facts.h"
+
+enum {
+    MOST_BACKLOG = 16 << 20,
+    // A state is large, so it is not written if one on disk lies within this share of the prefix before it.
+    STATE_SPACING_DIVISOR = 64,
+    WIDEST_STATE_SPACING = 2048,
+};
+
+static const double COPYING_SHARE = 0.02; // of the time of steps, while there are steps to run
+static const double COPYING_SLICE_SECONDS = 0.1;
+static const double RESTORING_SLICE_SECONDS = 0.1;
+
+struct Spill {
+    const Runtime *runtime;
+    Cache *cache;
+    Writer *writer;
+    uint64_t arithmetic;
+    WriterStatus status; // as last seen
+    Snapshot *lent;
+    bool offered; // anything at all
+    double credit; // seconds that may be spent on copying; negative after an overrun
+};
+
+Spill *spill_open(const Runtime *runtime, const EngineOptions *options, Waker waker, Error *error) {
+    Spill *spill = memory_allocate(1, sizeof *spill, error);
+    if (spill == NULL) {
+        return NULL;
+    }
+    spill->runtime = runtime;
+    spill->writer =
+        writer_open(runtime->checkpoint, options, facts_model_name(runtime->checkpoint), waker, error);
+    if (spill->writer == NULL) {
+        free(spill);
+        return NULL;
+    }
+    return spill;
+}
+
+bool spill_attach(Spill *spill, Cache *cache, Error *error) {
+    if (spill == NULL) {
+        return true;
+    }
+    spill->cache = cache;
+    return fingerprint_arithmetic(spill->runtime, &spill->arithmetic, error);
+}
+
+// Catches up with the writer. False until the disk can be read.
+static bool is_ready(Spill *spill) {
+    if (spill == NULL) {
+        return false;
+    }
+    spill->status = writer_status(spill->writer);
+    if (spill->lent != NULL && !spill->status.borrowing) {
+        spill->lent->lent = false;
+        spill->lent = NULL;
+    }
+    return spill->status.identified;
+}
+
+// ---- Entries ----
+
+static uint64_t space(const Spill *spill) {
+    return random_mix(spill->status.weights_hash) ^ spill->arithmetic;
+}
+
+static Entry page_entry(const Spill *spill, PrefixKey parent, const int32_t *tokens) {
+    return entry_make(ENTRY_PAGE, space(spill), parent, tokens, PAGE_TOKENS, spill->runtime->page_size);
+}
+
+static Entry state_entry(const Spill *spill, PrefixKey parent, const int32_t *tail, int tail_count) {
+    size_t size = spill->runtime->state_size + (tail_count > 0 ? spill->runtime->page_size : 0);
+    return entry_make(ENTRY_STATE, space(spill), parent, tail, tail_count, size);
+}
+
+static Entry snapshot_entry(const Spill *spill, const Snapshot *snapshot) {
+    return state_entry(spill, snapshot->page->key, snapshot->tail, snapshot->tail_count);
+}
+
+static int snapshot_length(const Snapshot *snapshot) {
+    return snapshot->page->end + snapshot->tail_count;
+}
+
+// A microsecond older for each token, so that the disk drops an entry before those that it depends on.
+static int64_t stamp_at(int64_t stamp, int length) {
+    return stamp - (int64_t)length * 1000;
+}
+
+// ---- What is wanted on disk ----
+
+void spill_offer_page(Spill *spill, Page *page, int64_t stamp) {
+    if (spill != NULL && page->copy == COPY_NONE) {
+        spill->offered = true;
+        page->stamp = stamp;
+        tree_set_copy(&spill->cache->tree, page, COPY_WANTED);
+    }
+}
+
+static bool follows_saved_state(const Snapshot *snapshot) {
+    int length = snapshot_length(snapshot);
+    int earliest = length - min_int(length / STATE_SPACING_DIVISOR, WIDEST_STATE_SPACING);
+    const int32_t *onward = snapshot->tail;
+    for (const Page *page = snapshot->page; page != NULL && page->end + PAGE_TOKENS > earliest;) {
+        const Snapshot *other = NULL;
+        LIST_FOREACH (other, &page->snapshots, siblings) {
+            if (other->copy != COPY_NONE && snapshot_length(other) >= earliest &&
+                snapshot_length(other) < length &&
+                common_length(other->tail, onward, other->tail_count) == other->tail_count) {
+                return true;
+            }
+        }
+        onward = page->tokens;
+        page = page->parent;
+    }
+    return false;
+}
+
+void spill_offer_snapshot(Spill *spill, Snapshot *snapshot, int64_t stamp) {
+    // Without a recurrent state, a snapshot saves less than a page of work.
+    if (spill == NULL || spill->runtime->state_size == 0) {
+        return;
+    }
+    spill->offered = true;
+    snapshot->stamp = stamp;
+    if (snapshot->copy == COPY_NONE && !follows_saved_state(snapshot)) {
+        snapshot->copy = COPY_WANTED;
+    }
+}
+
+// Adds the entry to those to be stamped, or is false if it has gone.
+static bool restamp(const Spill *spill, const Entry *entry, int64_t stamp, Buffer *restamps) {
+    Restamp item = {entry_name(entry), stamp};
+    buffer_append(restamps, &item, sizeof item);
+    return shelf_has(writer_shelf(spill->writer), entry);
+}
+
+void spill_refresh(Spill *spill, const Trail *trail, int64_t stamp) {
+    if (!is_ready(spill) || spill->status.failed || spill->status.backlog > (size_t)2 * MOST_BACKLOG) {
+        return;
+    }
+    int64_t now = clock_wall_nanoseconds();
+    Buffer restamps = {0};
+    for (Page *page = trail->tip; page != NULL; page = page->parent) {
+        Snapshot *snapshot = NULL;
+        LIST_FOREACH (snapshot, &page->snapshots, siblings) {
+            if (snapshot->copy == COPY_MADE && snapshot->stamp >= stamp) {
+                Entry entry = snapshot_entry(spill, snapshot);
+                if (!restamp(spill, &entry, stamp_at(now, snapshot_length(snapshot) + 1), &restamps)) {
+                    snapshot->copy = COPY_WANTED;
+                }
+            }
+            snapshot->stamp = snapshot->stamp >= stamp ? now : snapshot->stamp;
+        }
+        page->stamp = now;
+        if (page->copy == COPY_MADE) {
+            Entry entry = page_entry(spill, page->parent->key, page->tokens);
+            if (!restamp(spill, &entry, stamp_at(now, page->end), &restamps)) {
+                tree_set_copy(&spill->cache->tree, page, COPY_WANTED);
+            }
+        }
+    }
+    writer_restamp(spill->writer, restamps);
+}
+
+// ---- Writing ----
+
+static void lend_a_snapshot(Spill *spill) {
+    Tree *tree = &spill->cache->tree;
+    for (int index = 0; index < tree->snapshot_count && spill->lent == NULL; index++) {
+        Snapshot *snapshot = &tree->snapshots[index];
+        if (snapshot->copy == COPY_WANTED) {
+            Entry entry = snapshot_entry(spill, snapshot);
+            writer_lend(spill->writer, &entry, snapshot->bytes,
+                        stamp_at(snapshot->stamp, snapshot_length(snapshot) + 1));
+            snapshot->copy = COPY_MADE;
+            snapshot->lent = true;
+            spill->lent = snapshot;
+        }
+    }
+}
+
+static bool give_page(Spill *spill, Page *page, Error *error) {
+    Tree *tree = &spill->cache->tree;
+    tree_set_copy(tree, page, COPY_MADE);
+    uint8_t *bytes = malloc(spill->runtime->page_size);
+    if (bytes == NULL) {
+        return true; // spill_refresh will miss it, and ask again
+    }
+    if (!runtime_save(spill->runtime, STORE_PAGES, tree_page_number(tree, page), bytes, error)) {
+        free(bytes);
+        return false;
+    }
+    Entry entry = page_entry(spill, page->parent->key, page->tokens);
+    writer_give(spill->writer, &entry, bytes, stamp_at(page->stamp, page->end));
+    spill->status.backlog += entry.size;
+    return true;
+}
+
+static bool can_give_page(const Spill *spill) {
+    return !TAILQ_EMPTY(&spill->cache->tree.unsaved) && spill->status.backlog < MOST_BACKLOG;
+}
+
+bool spill_work(Spill *spill, double busy_seconds, bool *more, Error *error) {
+    *more = false;
+    if (!is_ready(spill) || spill->status.failed) {
+        return true;
+    }
+    lend_a_snapshot(spill);
+    // An idle engine copies one page at a time, so that a request need not wait.
+    spill->credit = busy_seconds > 0 ? fmin(spill->credit + busy_seconds * COPYING_SHARE, COPYING_SLICE_SECONDS) : 0;
+    while (spill->credit >= 0 && can_give_page(spill)) {
+        double start = clock_seconds();
+        if (!give_page(spill, TAILQ_FIRST(&spill->cache->tree.unsaved), error)) {
+            return false;
+        }
+        spill->credit -= clock_seconds() - start;
+    }
+    *more = can_give_page(spill);
+    return true;
+}
+
+static void flush_all(Spill *spill) {
+    Error ignored;
+    bool more = true;
+    while (more || spill->lent != NULL || !TAILQ_EMPTY(&spill->cache->tree.unsaved)) {
+        writer_drain(spill->writer);
+        if (!spill_work(spill, 0, &more, &ignored) || spill->status.failed) {
+            return;
+        }
+    }
+}
+
+void spill_close(Spill *spill, bool flush) {
+    if (spill == NULL) {
+        return;
+    }
+    // Flushing waits for the weights' hash, which is not worth it if nothing was offered.
+    if (flush && spill->offered) {
+        flush_all(spill);
+    }
+    writer_close(spill->writer);
+    free(spill);
+}
+
+// ---- Reading ----
+
+// The longest prefix, from `shortest` to `longest`, that has a state on disk hanging from the first `start`
+// tokens, whose key is `parent`. 0 if there is none.
+static int find_state(const Spill *spill, PrefixKey parent, const int32_t *tokens, int start, int shortest,
+                      int longest) {
+    for (int length = min_int(longest, start + PAGE_TOKENS - 1); length >= max_int(shortest, start); length--) {
+        Entry entry = state_entry(spill, parent, tokens + start, length - start);
+        if (shelf_has(writer_shelf(spill->writer), &entry)) {
+            return length;
+        }
+    }
+    return 0;
+}
+
+int spill_find(Spill *spill, const Match *match, const int32_t *tokens, int limit) {
+    if (limit <= match->length || !is_ready(spill)) {
+        return 0;
+    }
+    // keys[n] is that of the first n pages, each of which is in memory or on disk.
+    PrefixKey *keys = calloc((size_t)max_int(limit, match->deepest->end) / PAGE_TOKENS + 1, sizeof *keys);
+    if (keys == NULL) {
+        return 0;
+    }
+    for (const Page *page = match->deepest; page != NULL; page = page->parent) {
+        keys[page->end / PAGE_TOKENS] = page->key;
+    }
+    int end = min_int(match->deepest->end, limit - limit % PAGE_TOKENS);
+    for (; end + PAGE_TOKENS <= limit; end += PAGE_TOKENS) {
+        PrefixKey *key = &keys[end / PAGE_TOKENS];
+        Entry entry = page_entry(spill, *key, tokens + end);
+        if (!shelf_has(writer_shelf(spill->writer), &entry)) {
+            break;
+        }
+        key[1] = prefix_key(*key, tokens + end, PAGE_TOKENS);
+    }
+    int found = spill->runtime->state_size == 0 ? end : 0;
+    for (int start = end; found == 0 && start >= match->base->end; start -= PAGE_TOKENS) {
+        found = find_state(spill, keys[start / PAGE_TOKENS], tokens, start, match->length + 1, limit);
+    }
+    free(keys);
+    return found > match->length ? found : 0;
+}
+
+static bool restore_page(Spill *spill, Trail *trail, const int32_t *tokens, bool *found, Error *error) {
+    const Runtime *runtime = spill->runtime;
+    Cache *cache = spill->cache;
+    const int32_t *next = tokens + trail->tip->end;
+    *found = tree_child(trail->tip, next) != NULL;
+    if (*found) {
+        trail_share(&cache->tree, trail, next);
+        return true;
+    }
+    Entry entry = page_entry(spill, trail->tip->key, next);
+    *found = shelf_read(writer_shelf(spill->writer), &entry, cache->page_bytes, runtime->pool);
+    if (!*found) {
+        return true;
+    }
+    int number = trail->pages[trail->tip->end / PAGE_TOKENS];
+    if (!runtime_restore(runtime, STORE_PAGES, number, cache->page_bytes, error)) {
+        return false;
+    }
+    trail_share(&cache->tree, trail, next);
+    tree_set_copy(&cache->tree, trail->tip, COPY_MADE);
+    return true;
+}
+
+static bool restore_snapshot(Spill *spill, Page *page, const int32_t *tokens, int length) {
+    Tree *tree = &spill->cache->tree;
+    while (page->end > length) {
+        page = page->parent;
+    }
+    const int32_t *tail = tokens + page->end;
+    if (tree_snapshot(page, tail, length - page->end) != NULL) {
+        return true;
+    }
+    Entry entry = state_entry(spill, page->key, tail, length - page->end);
+    Snapshot *snapshot = tree_take_snapshot(tree);
+    if (!shelf_read(writer_shelf(spill->writer), &entry, snapshot->bytes, spill->runtime->pool)) {
+        return false;
+    }
+    tree_hang_snapshot(tree, snapshot, page, tail, length - page->end);
+    snapshot->copy = COPY_MADE;
+    return true;
+}
+
+bool spill_restore(Spill *spill, Trail *trail, const int32_t *tokens, int goal, RestoreOutcome *outcome,
+                   Error *error) {
+    double deadline = clock_seconds() + RESTORING_SLICE_SECONDS;
+    bool found = true;
+    while (found && trail->tip->end + PAGE_TOKENS <= goal) {
+        if (!restore_page(spill, trail, tokens, &found, error)) {
+            return false;
+        }
+        if (found && clock_seconds() > deadline) {
+            *outcome = RESTORE_GOING;
+            return true;
+        }
+    }
+    found = found && (spill->runtime->state_size == 0 || restore_snapshot(spill, trail->tip, tokens, goal));
+    *outcome = found ? RESTORE_DONE : RESTORE_DAMAGED;
+    return true;
+}

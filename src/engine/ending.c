@@ -1,0 +1,45 @@
+#include <stdio.h>
+
+#include "engine/engine.h"
+
+static double rate(int count, double milliseconds) {
+    return count > 0 && milliseconds > 0 ? count * 1000.0 / milliseconds : 0;
+}
+
+static void describe_limit(const Reuse *reuse, char *text, size_t size) {
+    switch (reuse->limit) {
+    case REUSE_WHOLE:
+        (void)snprintf(text, size, "the whole prompt was known");
+        break;
+    case REUSE_NEW:
+        (void)snprintf(text, size, "the rest is new");
+        break;
+    case REUSE_DIVERGED:
+        (void)snprintf(text, size, "it differs from a cached prompt at token %d", reuse->matched);
+        break;
+    case REUSE_NO_STATE:
+        (void)snprintf(text, size, "%d match, but no later state was saved", reuse->matched);
+        break;
+    case REUSE_DAMAGED:
+        (void)snprintf(text, size, "the next entry on disk was damaged");
+        break;
+    case REUSE_DECLINED:
+        (void)snprintf(text, size, "the request asked for none");
+        break;
+    }
+}
+
+void ending_describe(const Ending *ending, char *line, size_t size) {
+    static const char *const sources[] = {
+        [REUSE_NONE] = "", [REUSE_MEMORY] = " from memory", [REUSE_DISK] = " from disk"};
+    static const char *const reasons[] = {
+        [END_STOP] = "stop", [END_LENGTH] = "length", [END_CANCELLED] = "cancelled", [END_FAILED] = "failed: "};
+    const Timings *timings = &ending->timings;
+    char limit[80] = "";
+    describe_limit(&ending->reuse, limit, sizeof limit);
+    (void)snprintf(line, size, "reused %d tokens%s (%s), read %d in %.0f ms, wrote %d at %.1f/s, %s%s",
+                   timings->cache_n, sources[ending->reuse.source], limit, timings->prompt_n,
+                   timings->prompt_ms, timings->predicted_n,
+                   rate(timings->predicted_n - 1, timings->predicted_ms), reasons[ending->reason],
+                   ending->reason == END_FAILED ? ending->error.message : "");
+}

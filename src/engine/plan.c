@@ -1,0 +1,114 @@
+#include "engine/plan.h"
+
+#include <stdio.h>
+
+#include "backend/step.h"
+#include "base/numbers.h"
+
+enum {
+    SHORTEST_CONTEXT = 512,
+    FEWEST_SNAPSHOTS = 2, // one may be on its way to the disk while another comes back
+    MOST_SNAPSHOTS = 64,
+    // Pages past these would be filled in time, and would only hold what the disk holds as well.
+    CACHED_CONTEXTS = 4,
+    CACHED_TOKENS = 32768,
+};
+
+typedef struct SizeText {
+    char text[24];
+} SizeText;
+
+static SizeText size_text(size_t size) {
+    SizeText result;
+    bool large = size >= (size_t)1 << 30;
+    (void)snprintf(result.text, sizeof result.text, large ? "%.2fG" : "%.0fM",
+                   (double)size / (large ? 0x1p30 : 0x1p20));
+    return result;
+}
+
+static size_t min_size(size_t first, size_t second) {
+    return first < second ? first : second;
+}
+
+// How many units fit in `room`, from `fewest` to `most`.
+static int count_within(size_t room, size_t unit_size, int fewest, int most) {
+    size_t count = unit_size > 0 ? min_size(room / unit_size, (size_t)most) : (size_t)most;
+    return max_int((int)count, fewest);
+}
+
+static int apply_cap(int count, int cap) {
+    return cap > 0 ? min_int(count, cap) : count;
+}
+
+// A snapshot is a recurrent state and the page that was being filled.
+static size_t snapshot_size(const PlanInput *input) {
+    return input->state_size + input->page_size;
+}
+
+static size_t planned_size(const PlanInput *input, const MemoryPlan *plan) {
+    size_t snapshots = input->host_memory > 0 ? 0 : (size_t)plan->snapshot_count * snapshot_size(input);
+    return input->weights + input->scratch + input->draft + snapshots +
+           (size_t)plan->slot_count * input->state_size + (size_t)plan->page_count * input->page_size;
+}
+
+static void summarize(const PlanInput *input, size_t budget, MemoryPlan *plan) {
+    char draft[48] = "";
+    if (input->draft > 0) {
+        (void)snprintf(draft, sizeof draft, ", room for a draft %s", size_text(input->draft).text);
+    }
+    plan->size = planned_size(input, plan);
+    (void)snprintf(plan->summary, sizeof plan->summary,
+                   "%s of %s: weights %s%s, scratch %s, keys and values %s (%lld tokens), %d live %s %s, "
+                   "%d saved states %s%s",
+                   size_text(plan->size).text, size_text(budget).text, size_text(input->weights).text, draft,
+                   size_text(input->scratch).text,
+                   size_text((size_t)plan->page_count * input->page_size).text,
+                   (long long)plan->page_count * PAGE_TOKENS, plan->slot_count,
+                   plan->slot_count == 1 ? "sequence" : "sequences",
+                   size_text((size_t)plan->slot_count * input->state_size).text, plan->snapshot_count,
+                   size_text((size_t)plan->snapshot_count * snapshot_size(input)).text,
+                   input->host_memory > 0 ? " in host memory" : "");
+}
+
+// Grows the smallest plan into `spare` more bytes. Most goes to pages, which are what the context is made of.
+static void share_out(const PlanInput *input, size_t spare, MemoryPlan *plan) {
+    size_t total = planned_size(input, plan) + spare;
+    plan->slot_count += count_within(spare / 8, input->state_size, 0, input->sequences - 1);
+
+    size_t snapshot_room = input->state_size > 0 ? spare / 4 : spare / 32;
+    if (input->host_memory > 0) {
+        snapshot_room = min_size(input->host_memory / 4, total);
+    }
+    int snapshots = count_within(snapshot_room, snapshot_size(input), 0, MOST_SNAPSHOTS - FEWEST_SNAPSHOTS);
+    snapshots = apply_cap(FEWEST_SNAPSHOTS + snapshots, input->max_snapshots);
+    plan->snapshot_count = max_int(snapshots, FEWEST_SNAPSHOTS);
+
+    int context_pages = divide_up(input->context, PAGE_TOKENS);
+    int most_pages = max_int(CACHED_CONTEXTS * context_pages, CACHED_TOKENS / PAGE_TOKENS);
+    size_t page_room = total - planned_size(input, plan);
+    plan->page_count += count_within(page_room, input->page_size, 0, most_pages - plan->page_count);
+    plan->page_count = apply_cap(plan->page_count, input->max_pages);
+    plan->context = plan->page_count < context_pages ? plan->page_count * PAGE_TOKENS : input->context;
+}
+
+bool plan_memory(const PlanInput *input, MemoryPlan *plan, Error *error) {
+    size_t budget = input->device_memory;
+    if (input->max_memory > 0) {
+        budget = min_size(budget, input->max_memory);
+    }
+    *plan = (MemoryPlan){
+        .context = min_int(input->context, SHORTEST_CONTEXT),
+        .slot_count = 1,
+        .snapshot_count = FEWEST_SNAPSHOTS,
+    };
+    plan->page_count = divide_up(plan->context, PAGE_TOKENS);
+    summarize(input, budget, plan);
+    if (plan->size > budget) {
+        return error_set(error, ERROR_MEMORY, "the model does not fit%s: it needs at least %s",
+                         budget == input->max_memory ? " --max-memory" : " this machine", plan->summary);
+    }
+    size_t spare = budget - plan->size;
+    share_out(input, input->shares_memory && input->max_memory == 0 ? spare / 2 : spare, plan);
+    summarize(input, budget, plan);
+    return true;
+}

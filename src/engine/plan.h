@@ -1,0 +1,35 @@
+// The memory plan: how one budget is shared out, worked out once at start. It is plain arithmetic.
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+// All sizes are in bytes. A cap of 0 is no cap.
+typedef struct PlanInput {
+    size_t device_memory;
+    size_t host_memory; // where saved states go if the device has memory of its own; else 0
+    bool shares_memory; // with the user's other programs, so a plan without max_memory leaves them some
+    size_t weights;
+    size_t scratch; // a step's activations, and the program itself
+    size_t draft;
+    size_t page_size;
+    size_t state_size;
+    int context;   // the most that is wanted
+    int sequences; // likewise
+    size_t max_memory;
+    int max_pages;
+    int max_snapshots;
+} PlanInput;
+
+typedef struct MemoryPlan {
+    int context;
+    int slot_count; // sequences that run at once
+    int page_count; // at least enough for one sequence to fill the context
+    int snapshot_count;
+    size_t size;       // all that the plan takes of the budget
+    char summary[320]; // for people
+} MemoryPlan;
+
+// If not even a short context fits, the error gives the whole budget.
+bool plan_memory(const PlanInput *input, MemoryPlan *plan, Error *error);

@@ -1,0 +1,163 @@
+#include "engine/runtime.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "backend/cpu/cpu.h"
+#include "base/numbers.h"
+#include "engine/penalties.h"
+
+enum {
+    DEFAULT_SEQUENCES = 8,
+    LONGEST_CONTEXT = 1 << 24,
+    // What the program takes beside the model: its code, the requests, and pages on their way to the disk.
+    PROGRAM_SIZE = 64 << 20,
+    TOKENIZER_SIZE_PER_TOKEN = 128,
+    WEIGHTS_PER_DRAFT = 12, // a published draft, at 4 bits, is about this much smaller than its model
+};
+
+void logger_printf(const Logger *logger, const char *format, ...) {
+    if (logger->write == NULL) {
+        return;
+    }
+    char line[768];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    logger->write(logger->context, line);
+}
+
+bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error) {
+    if (!backend_find_device(options->backend, &runtime->device, error)) {
+        return false;
+    }
+    runtime->pool = pool_create(options->threads > 0 ? options->threads : cpu_default_threads(), error);
+    if (runtime->pool == NULL) {
+        return false;
+    }
+    bool capped = options->max_memory > 0 && options->max_memory < runtime->device.memory;
+    CheckpointOptions checkpoint_options = {
+        .quant = options->quant,
+        .pool = runtime->pool,
+        .keep_folder = options->cache_folder,
+        .memory = capped ? options->max_memory : runtime->device.memory,
+    };
+    runtime->checkpoint = checkpoint_open(path, &checkpoint_options, error);
+    if (runtime->checkpoint == NULL || !model_describe(runtime->checkpoint, &runtime->description, error)) {
+        return false;
+    }
+    if (checkpoint_notice(runtime->checkpoint)[0] != '\0') {
+        logger_printf(&options->logger, "%s", checkpoint_notice(runtime->checkpoint));
+    }
+    return true;
+}
+
+static int wanted_context(const Runtime *runtime, const EngineOptions *options) {
+    int context = min_int(runtime->description.trained_context, LONGEST_CONTEXT);
+    return options->max_context > 0 ? min_int(context, options->max_context) : context;
+}
+
+static bool open_backend(Runtime *runtime, const EngineOptions *options, Error *error) {
+    int context = wanted_context(runtime, options);
+    BackendOptions wishes = {
+        .limits = backend_step_limits(&runtime->device, context),
+        .kv_format = options->kv_format,
+        .pool = runtime->pool,
+    };
+    // Any one request's changes must fit a step. Several that do not fit together take turns.
+    int changes = penalties_most_changes(runtime->description.vocabulary, context);
+    wishes.limits.changes = max_int(wishes.limits.changes, changes);
+    runtime->backend = options->open_backend != NULL ? options->open_backend(&wishes, error)
+                                                     : backend_open(&runtime->device, &wishes, error);
+    if (runtime->backend == NULL) {
+        return false;
+    }
+    runtime->page_size = model_page_size(&runtime->description, runtime->backend);
+    runtime->state_size = model_state_size(&runtime->description, runtime->backend);
+    return true;
+}
+
+// Before the model is loaded this can only tell whether loading is hopeless.
+static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *error) {
+    Backend *backend = runtime->backend;
+    const StepLimits *limits = &backend->options.limits;
+    size_t weights = runtime->description.weight_size;
+    int sequences = options->max_sequences > 0 ? options->max_sequences : DEFAULT_SEQUENCES;
+    PlanInput input = {
+        .device_memory = runtime->device.memory,
+        .weights = weights,
+        .scratch = backend->held_size > weights ? backend->held_size - weights : 0,
+        .draft = runtime->device.kind != BACKEND_CPU ? weights / WEIGHTS_PER_DRAFT : 0,
+        .page_size = runtime->page_size,
+        .state_size = runtime->state_size,
+        .context = min_int(wanted_context(runtime, options), limits->context),
+        .sequences =
+            min_int(min_int(sequences, limits->runs), min_int(limits->generated_rows, limits->outputs)),
+        .max_memory = options->max_memory,
+        .max_pages = options->max_pages,
+        .max_snapshots = options->max_saved_states,
+    };
+    if (runtime->device.kind == BACKEND_CUDA) {
+        Device host;
+        if (!backend_find_device(BACKEND_CPU, &host, error)) {
+            return false;
+        }
+        input.host_memory = host.memory;
+        // Other programs may hold part of the card.
+        size_t reachable = backend->held_size + backend->ops->free_memory(backend);
+        input.device_memory = reachable < input.device_memory ? reachable : input.device_memory;
+    } else {
+        input.shares_memory = true;
+        input.scratch += PROGRAM_SIZE + (size_t)runtime->description.vocabulary * TOKENIZER_SIZE_PER_TOKEN;
+    }
+    return plan_memory(&input, &runtime->plan, error) ||
+           error_prefix(error, "%s", checkpoint_path(runtime->checkpoint));
+}
+
+bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    runtime->tokenizer = tokenizer_load(runtime->checkpoint, error);
+    if (runtime->tokenizer == NULL || !open_backend(runtime, options, error) ||
+        !make_plan(runtime, options, error)) {
+        return false;
+    }
+    runtime->model = model_load(runtime->checkpoint, runtime->backend, error);
+    return runtime->model != NULL && make_plan(runtime, options, error) &&
+           model_create_stores(runtime->model, runtime->plan.page_count, runtime->plan.slot_count, error);
+}
+
+void runtime_close(Runtime *runtime) {
+    model_free(runtime->model);
+    backend_close(runtime->backend);
+    tokenizer_free(runtime->tokenizer);
+    checkpoint_close(runtime->checkpoint);
+    if (runtime->pool != NULL) {
+        pool_free(runtime->pool);
+    }
+}
+
+bool runtime_save(const Runtime *runtime, StoreKind kind, int unit, uint8_t *bytes, Error *error) {
+    for (int layer = 0; layer < runtime->description.layer_count; layer++) {
+        if (runtime->description.layers[layer].kind == kind) {
+            const Store *store = model_store(runtime->model, layer);
+            if (!runtime->backend->ops->save_unit(runtime->backend, store, unit, bytes, error)) {
+                return false;
+            }
+            bytes += store->unit_size;
+        }
+    }
+    return true;
+}
+
+bool runtime_restore(const Runtime *runtime, StoreKind kind, int unit, const uint8_t *bytes, Error *error) {
+    for (int layer = 0; layer < runtime->description.layer_count; layer++) {
+        if (runtime->description.layers[layer].kind == kind) {
+            Store *store = model_store(runtime->model, layer);
+            if (!runtime->backend->ops->restore_unit(runtime->backend, store, unit, bytes, error)) {
+                return false;
+            }
+            bytes += store->unit_size;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,166 @@
+#include "engine/scheduler.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "engine/admission.h"
+
+bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, Spill *spill, Error *error) {
+    scheduler->runtime = runtime;
+    scheduler->spill = spill;
+    scheduler->pace = pace_start(&runtime->description);
+    TAILQ_INIT(&scheduler->waiting);
+    TAILQ_INIT(&scheduler->running);
+    TAILQ_INIT(&scheduler->ended);
+    return batch_init(&scheduler->batch, runtime->backend, error) &&
+           cache_init(&scheduler->cache, runtime, error) && spill_attach(spill, &scheduler->cache, error);
+}
+
+void scheduler_free(Scheduler *scheduler) {
+    batch_free(&scheduler->batch);
+    cache_free(&scheduler->cache);
+}
+
+void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
+    admission_enqueue(scheduler, sequence);
+}
+
+// ---- Ending ----
+
+static void end_waiting(Scheduler *scheduler, Sequence *sequence) {
+    sequence_end(sequence);
+    TAILQ_REMOVE(&scheduler->waiting, sequence, queue);
+    scheduler->waiting_count--;
+    TAILQ_INSERT_TAIL(&scheduler->ended, sequence, queue);
+}
+
+// The listener hears first, so that the client does not wait for the snapshot. A cancelled prompt gets one
+// too, and is resumed by the client's next try.
+static bool end_running(Scheduler *scheduler, Sequence *sequence) {
+    sequence_end(sequence);
+    bool sound = sequence->ending.reason == END_FAILED || admission_publish(scheduler, sequence, true);
+    admission_release(scheduler, sequence);
+    TAILQ_INSERT_TAIL(&scheduler->ended, sequence, queue);
+    return sound;
+}
+
+static bool end_cancelled(Scheduler *scheduler, SequenceQueue *queue) {
+    Sequence *next = TAILQ_FIRST(queue);
+    while (next != NULL) {
+        Sequence *sequence = next;
+        next = TAILQ_NEXT(sequence, queue);
+        if (!atomic_load(&sequence->cancelled)) {
+            continue;
+        }
+        sequence->ending.reason = END_CANCELLED;
+        if (queue == &scheduler->waiting) {
+            end_waiting(scheduler, sequence);
+        } else if (!end_running(scheduler, sequence)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void fail_everything(Scheduler *scheduler) {
+    scheduler->failed = true;
+    while (scheduler->running_count + scheduler->waiting_count > 0) {
+        bool runs = scheduler->running_count > 0;
+        Sequence *sequence = TAILQ_FIRST(runs ? &scheduler->running : &scheduler->waiting);
+        sequence->ending.reason = END_FAILED;
+        sequence->ending.error = scheduler->failure;
+        if (runs) {
+            end_running(scheduler, sequence);
+        } else {
+            end_waiting(scheduler, sequence);
+        }
+    }
+}
+
+// ---- Stepping ----
+
+// Gives each running sequence the pages for its next run, at the cost of the youngest if need be.
+static bool make_room(Scheduler *scheduler) {
+    Sequence *sequence = TAILQ_FIRST(&scheduler->running);
+    while (sequence != NULL) {
+        if (trail_extend(&scheduler->cache.tree, &sequence->trail, batch_reach(sequence))) {
+            sequence = TAILQ_NEXT(sequence, queue);
+            continue;
+        }
+        Sequence *youngest = TAILQ_LAST(&scheduler->running, SequenceQueue);
+        if (!admission_publish(scheduler, youngest, true)) {
+            return false;
+        }
+        admission_release(scheduler, youngest);
+        admission_enqueue(scheduler, youngest);
+        if (youngest == sequence) {
+            break;
+        }
+    }
+    return true;
+}
+
+static bool advance(Scheduler *scheduler, const Member *member, const Run *run) {
+    Sequence *sequence = member->sequence;
+    int stop = sequence_next_stop(sequence, sequence->done);
+    if (run->commits) {
+        sequence->done += run->row_count;
+    }
+    Timings *timings = &sequence->ending.timings;
+    int read = min_int(sequence->done, sequence->prompt_length) - timings->cache_n;
+    timings->prompt_n = max_int(timings->prompt_n, read);
+    if (member->output < 0) {
+        return admission_publish(scheduler, sequence, sequence->done == stop);
+    }
+    if (!sequence_accept(sequence, scheduler->batch.drawn[member->output], scheduler->runtime->tokenizer)) {
+        return end_running(scheduler, sequence);
+    }
+    return admission_publish(scheduler, sequence, false);
+}
+
+static bool run_step(Scheduler *scheduler) {
+    Batch *batch = &scheduler->batch;
+    batch_fill(batch, &scheduler->running, &scheduler->pace);
+    if (batch->step.run_count == 0) {
+        return true;
+    }
+    double start = clock_seconds();
+    if (!model_step(scheduler->runtime->model, &batch->step, batch->drawn, &scheduler->failure)) {
+        return false;
+    }
+    pace_record(&scheduler->pace, batch->prompt_work, batch->full, clock_seconds() - start);
+    for (int index = 0; index < batch->step.run_count; index++) {
+        if (!advance(scheduler, &batch->members[index], &batch->runs[index])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool scheduler_turn(Scheduler *scheduler) {
+    double start = clock_seconds();
+    bool sound = !scheduler->failed && end_cancelled(scheduler, &scheduler->waiting) &&
+                 end_cancelled(scheduler, &scheduler->running) && admission_admit(scheduler) &&
+                 admission_restore(scheduler) && make_room(scheduler) && run_step(scheduler);
+
+    bool busy = scheduler->running_count + scheduler->waiting_count > 0;
+    bool spilling = false;
+    if (!sound ||
+        !spill_work(scheduler->spill, busy ? clock_seconds() - start : 0, &spilling, &scheduler->failure)) {
+        fail_everything(scheduler);
+        return false;
+    }
+    return busy || spilling;
+}
+
+EngineLoad scheduler_load(const Scheduler *scheduler) {
+    const Tree *tree = &scheduler->cache.tree;
+    return (EngineLoad){
+        .running = scheduler->running_count,
+        .waiting = scheduler->waiting_count,
+        .total_pages = tree->page_count,
+        .free_pages = tree->free_count,
+        .running_pages = tree->taken_count,
+        .cached_pages = tree->idle_count,
+        .failed = scheduler->failed,
+    };
+}

@@ -1,0 +1,40 @@
+// Takes many sequences through the model together, one step at a time, on one thread.
+//
+//     waiting --admitted--> running --> ended
+//        ^---------------------'   when an older sequence needs its pages, or its prefix has come from the disk
+//
+// A sequence is admitted when its prompt fits, and takes pages for its reply as it goes. If they run out, the
+// youngest goes back to wait and later resumes through the cache, so the oldest can always finish.
+#pragma once
+
+#include "engine/batch.h"
+#include "engine/cache/spill.h"
+
+// Must not be moved. The sequences are the caller's, who takes them back from `ended`.
+typedef struct Scheduler {
+    const Runtime *runtime;
+    Cache cache;
+    Spill *spill; // borrowed; may be NULL
+    Batch batch;
+    Pace pace;
+
+    SequenceQueue waiting; // both in order of arrival
+    SequenceQueue running;
+    SequenceQueue ended; // their listeners have been told
+    int waiting_count;
+    int running_count;
+
+    bool failed; // the device has: every sequence ends with `failure` from now on
+    Error failure;
+} Scheduler;
+
+// The caller frees the zeroed `scheduler` whether or not this succeeds.
+bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, Spill *spill, Error *error);
+void scheduler_free(Scheduler *scheduler);
+
+void scheduler_add(Scheduler *scheduler, Sequence *sequence);
+
+// Ends the cancelled, admits the waiting, and runs at most one step. False if there is nothing more to do.
+bool scheduler_turn(Scheduler *scheduler);
+
+EngineLoad scheduler_load(const Scheduler *scheduler);
