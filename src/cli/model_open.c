@@ -17,6 +17,7 @@ static Engine *open_engine(const char *path, const ModelOptions *options, Error 
         .quant = options->quant,
         .max_context = (int)options->max_context,
         .max_memory = options->max_memory,
+        .max_sequences = options->max_sequences,
         .cache_folder = cache_folder,
         .max_cache_disk = (size_t)options->max_cache_disk.value,
         .no_disk_cache = options->max_cache_disk.given && options->max_cache_disk.value == 0,

@@ -14,6 +14,7 @@ typedef struct ModelOptions {
     size_t max_context;
     size_t max_memory;
     OptionalNumber max_cache_disk;
+    int max_sequences; // has no flag; 0 leaves it to the engine
 } ModelOptions;
 
 // Both fill a ModelOptions: the first what it takes to find a model, the second what it takes to run it.

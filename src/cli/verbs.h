@@ -19,3 +19,4 @@ typedef struct Verb {
 extern const Verb run_verb;
 extern const Verb serve_verb;
 extern const Verb pull_verb;
+extern const Verb bench_verb;

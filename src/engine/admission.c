@@ -126,7 +126,8 @@ static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match)
         record_reuse(sequence, match);
     }
     sequence->done = match->length;
-    if (!cache_resume(cache, match, &sequence->trail, sequence->length, sequence->slot, &scheduler->failure)) {
+    if (!cache_resume(cache, match, &sequence->trail, sequence->length, sequence->slot,
+                      &scheduler->failure)) {
         return false;
     }
     // A long conversation resumes far past its system prompt, whose snapshot the next conversation will want.

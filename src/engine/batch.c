@@ -55,8 +55,8 @@ static bool add_run(Batch *batch, Sequence *sequence, RunKind kind, int row_coun
         most_rows = min_int(most_rows, batch->limits.generated_rows);
     }
     int change_count = batch->change_count + output_count * sampling.change_count;
-    if (step->row_count + row_count > most_rows || step->output_count + output_count > batch->limits.outputs ||
-        change_count > batch->limits.changes) {
+    if (step->row_count + row_count > most_rows ||
+        step->output_count + output_count > batch->limits.outputs || change_count > batch->limits.changes) {
         return false;
     }
     batch->change_count = change_count;
@@ -101,7 +101,8 @@ static void add_generated_runs(Batch *batch, const SequenceQueue *running) {
             continue;
         }
         to_come--;
-        int room = min_int(batch->limits.generated_rows, batch->limits.rows) - batch->step.row_count - to_come;
+        int room =
+            min_int(batch->limits.generated_rows, batch->limits.rows) - batch->step.row_count - to_come;
         int rows = min_int(sequence_next_stop(sequence, sequence->done) - sequence->done, max_int(room, 1));
         int checked = checked_rows(sequence);
         if (checked > 0) {

@@ -32,8 +32,10 @@ static void describe_limit(const Reuse *reuse, char *text, size_t size) {
 void ending_describe(const Ending *ending, char *line, size_t size) {
     static const char *const sources[] = {
         [REUSE_NONE] = "", [REUSE_MEMORY] = " from memory", [REUSE_DISK] = " from disk"};
-    static const char *const reasons[] = {
-        [END_STOP] = "stop", [END_LENGTH] = "length", [END_CANCELLED] = "cancelled", [END_FAILED] = "failed: "};
+    static const char *const reasons[] = {[END_STOP] = "stop",
+                                          [END_LENGTH] = "length",
+                                          [END_CANCELLED] = "cancelled",
+                                          [END_FAILED] = "failed: "};
     const Timings *timings = &ending->timings;
     char limit[80] = "";
     describe_limit(&ending->reuse, limit, sizeof limit);

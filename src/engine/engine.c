@@ -174,7 +174,8 @@ EngineLoad engine_load(Engine *engine) {
 // The caller holds the lock.
 static bool has_room(const Engine *engine, Error *error) {
     if (engine->load.failed) {
-        return error_set(error, ERROR_SYSTEM, "the engine has stopped: %s", engine->scheduler.failure.message);
+        return error_set(error, ERROR_SYSTEM, "the engine has stopped: %s",
+                         engine->scheduler.failure.message);
     }
     if (engine->closing) {
         return error_set(error, ERROR_BUSY, "the engine is shutting down");

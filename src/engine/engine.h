@@ -45,6 +45,7 @@ typedef struct EngineFacts {
     const char *budget;  // for people: how the memory is shared out, on one line
     int context;         // the most tokens of a prompt and its reply together
     int vocabulary;      // token ids are below this
+    int sequences;       // the most requests that run at once
     size_t parameter_count;
     size_t weight_size;
     bool seeded;               // the weights are made up, so what the model says means nothing

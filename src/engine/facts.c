@@ -89,6 +89,7 @@ EngineFacts facts_gather(const Runtime *runtime) {
         .budget = runtime->plan.summary,
         .context = runtime->plan.context,
         .vocabulary = description->vocabulary,
+        .sequences = runtime->plan.slot_count,
         .parameter_count = description->parameter_count,
         .weight_size = description->weight_size,
         .seeded = is_seeded(runtime->checkpoint),

@@ -1,7 +1,8 @@
 // Takes many sequences through the model together, one step at a time, on one thread.
 //
 //     waiting --admitted--> running --> ended
-//        ^---------------------'   when an older sequence needs its pages, or its prefix has come from the disk
+//        ^---------------------'   when an older sequence needs its pages, or its prefix has come from the
+//        disk
 //
 // A sequence is admitted when its prompt fits, and takes pages for its reply as it goes. If they run out, the
 // youngest goes back to wait and later resumes through the cache, so the oldest can always finish.

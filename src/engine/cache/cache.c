@@ -97,8 +97,8 @@ bool cache_resume(Cache *cache, const Match *match, Trail *trail, int length, in
     Tree *tree = &cache->tree;
     trail_start(tree, trail, match->base);
     // The partial page is idle, so it is copied before taking more pages can evict it.
-    if (match->partial != NULL &&
-        !runtime_save(runtime, STORE_PAGES, tree_page_number(tree, match->partial), cache->page_bytes, error)) {
+    if (match->partial != NULL && !runtime_save(runtime, STORE_PAGES, tree_page_number(tree, match->partial),
+                                                cache->page_bytes, error)) {
         return false;
     }
     bool extended = trail_extend(tree, trail, length);

@@ -76,7 +76,8 @@ static size_t piece_size(const Entry *entry, int piece) {
 }
 
 static uint64_t hash_piece(const Entry *entry, const uint8_t *payload, int piece) {
-    return XXH3_64bits_withSeed(payload + (size_t)piece * PIECE_SIZE, piece_size(entry, piece), (uint64_t)piece);
+    return XXH3_64bits_withSeed(payload + (size_t)piece * PIECE_SIZE, piece_size(entry, piece),
+                                (uint64_t)piece);
 }
 
 static uint64_t hash_header(const Header *header) {

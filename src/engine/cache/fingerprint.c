@@ -74,8 +74,8 @@ static bool hash_file(const char *path, const atomic_bool *abandon, uint8_t *byt
 bool model_files_hash(const ModelFiles *files, const atomic_bool *abandon, uint64_t *hash, Error *error) {
     uint8_t *bytes = malloc(READ_SIZE);
     XXH3_state_t *state = XXH3_createState();
-    bool sound = (bytes != NULL && state != NULL && XXH3_64bits_reset(state) == XXH_OK) ||
-                 error_out_of_memory(error);
+    bool sound =
+        (bytes != NULL && state != NULL && XXH3_64bits_reset(state) == XXH_OK) || error_out_of_memory(error);
     for (const char *path = next_path(files, NULL); sound && path != NULL; path = next_path(files, path)) {
         sound = hash_file(path, abandon, bytes, state, error);
     }

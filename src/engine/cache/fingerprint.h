@@ -1,4 +1,5 @@
-// What the cache on disk is keyed by: the content of the model's files, and how this build computes with them.
+// What the cache on disk is keyed by: the content of the model's files, and how this build computes with
+// them.
 #pragma once
 
 #include <stdatomic.h>
@@ -10,7 +11,8 @@
 typedef struct ModelFiles {
     Buffer paths; // owned; each ends with a NUL
     size_t size;
-    PrefixKey identity; // of each file's device, inode, size and times: it changes whenever the content may have
+    PrefixKey
+        identity; // of each file's device, inode, size and times: it changes whenever the content may have
 } ModelFiles;
 
 // The caller frees the zeroed `files` whether or not this succeeds.

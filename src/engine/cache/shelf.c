@@ -22,7 +22,8 @@ enum {
 
 static const size_t LARGEST_DEFAULT_CAP = (size_t)32 << 30;
 static const char USAGE[] = "usage";
-static const char UNFINISHED[] = "unfinished"; // one name is enough under the lock, and crashes leave no litter
+static const char UNFINISHED[] =
+    "unfinished"; // one name is enough under the lock, and crashes leave no litter
 
 typedef struct Path {
     char text[PATH_MAX];

@@ -10,8 +10,8 @@
 
 // One thread at a time may write. The functions that take a const shelf are for any thread.
 typedef struct Shelf {
-    char *path; // owned
-    size_t cap; // bytes; 0 until the first write picks the default
+    char *path;            // owned
+    size_t cap;            // bytes; 0 until the first write picks the default
     int64_t refused_stamp; // nothing this old can make room for itself
 } Shelf;
 

@@ -27,7 +27,7 @@ struct Spill {
     uint64_t arithmetic;
     WriterStatus status; // as last seen
     Snapshot *lent;
-    bool offered; // anything at all
+    bool offered;  // anything at all
     double credit; // seconds that may be spent on copying; negative after an overrun
 };
 
@@ -216,7 +216,8 @@ bool spill_work(Spill *spill, double busy_seconds, bool *more, Error *error) {
     }
     lend_a_snapshot(spill);
     // An idle engine copies one page at a time, so that a request need not wait.
-    spill->credit = busy_seconds > 0 ? fmin(spill->credit + busy_seconds * COPYING_SHARE, COPYING_SLICE_SECONDS) : 0;
+    spill->credit =
+        busy_seconds > 0 ? fmin(spill->credit + busy_seconds * COPYING_SHARE, COPYING_SLICE_SECONDS) : 0;
     while (spill->credit >= 0 && can_give_page(spill)) {
         double start = clock_seconds();
         if (!give_page(spill, TAILQ_FIRST(&spill->cache->tree.unsaved), error)) {
@@ -257,7 +258,8 @@ void spill_close(Spill *spill, bool flush) {
 // tokens, whose key is `parent`. 0 if there is none.
 static int find_state(const Spill *spill, PrefixKey parent, const int32_t *tokens, int start, int shortest,
                       int longest) {
-    for (int length = min_int(longest, start + PAGE_TOKENS - 1); length >= max_int(shortest, start); length--) {
+    for (int length = min_int(longest, start + PAGE_TOKENS - 1); length >= max_int(shortest, start);
+         length--) {
         Entry entry = state_entry(spill, parent, tokens + start, length - start);
         if (shelf_has(writer_shelf(spill->writer), &entry)) {
             return length;

@@ -19,15 +19,17 @@ bool spill_attach(Spill *spill, Cache *cache, Error *error);
 // With `flush`, first writes all that is still wanted on disk.
 void spill_close(Spill *spill, bool flush);
 
-// A request that started at `stamp`, on the wall clock, has computed this page, or has taken or passed this snapshot.
+// A request that started at `stamp`, on the wall clock, has computed this page, or has taken or passed this
+// snapshot.
 void spill_offer_page(Spill *spill, Page *page, int64_t stamp);
 void spill_offer_snapshot(Spill *spill, Snapshot *snapshot, int64_t stamp);
 
 // That request is ending: what it used becomes the newest on disk, and is written again if it has gone.
 void spill_refresh(Spill *spill, const Trail *trail, int64_t stamp);
 
-// Hands some of what is wanted on disk to the writer. `busy_seconds` is how long the engine has computed since
-// the last call, of which this takes a small share; 0 if it is idle. `*more` says that it should come again.
+// Hands some of what is wanted on disk to the writer. `busy_seconds` is how long the engine has computed
+// since the last call, of which this takes a small share; 0 if it is idle. `*more` says that it should come
+// again.
 bool spill_work(Spill *spill, double busy_seconds, bool *more, Error *error);
 
 // The longest prefix of at most `limit` tokens that the disk seems to hold, if that beats the match; else 0.
@@ -39,6 +41,7 @@ typedef enum RestoreOutcome {
     RESTORE_DAMAGED, // the entry after the trail's tip
 } RestoreOutcome;
 
-// Reads part of that prefix into the tree. The trail began at the match's deepest page and holds `goal` tokens.
+// Reads part of that prefix into the tree. The trail began at the match's deepest page and holds `goal`
+// tokens.
 bool spill_restore(Spill *spill, Trail *trail, const int32_t *tokens, int goal, RestoreOutcome *outcome,
                    Error *error);

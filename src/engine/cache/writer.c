@@ -78,8 +78,8 @@ static bool prepare(Writer *writer, Error *error) {
     }
     Entry entry = weights_entry(writer);
     return shelf_trim(&writer->shelf, error) &&
-           shelf_write(&writer->shelf, &entry, writer->label, (const uint8_t *)&hash, clock_wall_nanoseconds(),
-                       error);
+           shelf_write(&writer->shelf, &entry, writer->label, (const uint8_t *)&hash,
+                       clock_wall_nanoseconds(), error);
 }
 
 static bool do_job(Writer *writer, const Job *job, Error *error) {
@@ -142,16 +142,15 @@ static bool start(Writer *writer, const Checkpoint *checkpoint, const EngineOpti
     Error ignored; // the thread tries again, and reports
     Entry entry = weights_entry(writer);
     uint64_t *hash = &writer->status.weights_hash;
-    writer->status.identified =
-        shelf_read(&writer->shelf, &entry, (uint8_t *)hash, NULL) ||
-        (writer->files.size <= HASHED_AT_ONCE &&
-         model_files_hash(&writer->files, &writer->closing, hash, &ignored));
+    writer->status.identified = shelf_read(&writer->shelf, &entry, (uint8_t *)hash, NULL) ||
+                                (writer->files.size <= HASHED_AT_ONCE &&
+                                 model_files_hash(&writer->files, &writer->closing, hash, &ignored));
     writer->has_thread = thread_start(&writer->thread, run_writer, writer, error);
     return writer->has_thread;
 }
 
-Writer *writer_open(const Checkpoint *checkpoint, const EngineOptions *options, const char *label, Waker waker,
-                    Error *error) {
+Writer *writer_open(const Checkpoint *checkpoint, const EngineOptions *options, const char *label,
+                    Waker waker, Error *error) {
     Writer *writer = memory_allocate(1, sizeof *writer, error);
     if (writer == NULL) {
         return NULL;

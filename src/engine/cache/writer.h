@@ -1,4 +1,5 @@
-// The thread that does the cache's slow work on disk: it hashes the model's files, then writes what it is given.
+// The thread that does the cache's slow work on disk: it hashes the model's files, then writes what it is
+// given.
 //
 // If the disk fails it says so once and drops all later work. One other thread may call these functions.
 #pragma once
@@ -15,8 +16,8 @@ typedef struct Waker {
 } Waker;
 
 // `label` is copied. The caller owns the result.
-Writer *writer_open(const Checkpoint *checkpoint, const EngineOptions *options, const char *label, Waker waker,
-                    Error *error);
+Writer *writer_open(const Checkpoint *checkpoint, const EngineOptions *options, const char *label,
+                    Waker waker, Error *error);
 
 // Finishes the work that it was given, but gives up hashing. Takes NULL.
 void writer_close(Writer *writer);
