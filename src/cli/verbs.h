@@ -19,4 +19,6 @@ typedef struct Verb {
 extern const Verb run_verb;
 extern const Verb serve_verb;
 extern const Verb pull_verb;
+extern const Verb ls_verb;
+extern const Verb rm_verb;
 extern const Verb bench_verb;
