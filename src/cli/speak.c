@@ -90,9 +90,10 @@ static void report(const Reply *reply, const Order *order, bool show_timings) {
                                                        : "the context is full");
     }
     if (show_timings) {
-        char line[512];
-        ending_describe(&reply->ending, line, sizeof line);
-        terminal_say("%s", line);
+        const Timings *timings = &reply->ending.timings;
+        terminal_say("prompt %d tokens (%d reused) at %.0f/s, reply %d tokens at %.1f/s",
+                     order->prompt.tokens.count, timings->cache_n, timings_prompt_speed(timings),
+                     reply->token_count, timings_reply_speed(timings));
     }
     terminal_set_faint(stderr, false);
 }

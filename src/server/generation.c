@@ -255,3 +255,16 @@ void reply_gather(const Reply *reply, BlockKind kind, Buffer *text) {
         }
     }
 }
+
+static double per_second(int count, double milliseconds) {
+    return count > 0 && milliseconds > 0 ? 1000.0 * count / milliseconds : 0;
+}
+
+double timings_prompt_speed(const Timings *timings) {
+    return per_second(timings->prompt_n, timings->prompt_ms);
+}
+
+// The first token comes out of the prompt's time.
+double timings_reply_speed(const Timings *timings) {
+    return per_second(timings->predicted_n - 1, timings->predicted_ms);
+}

@@ -65,3 +65,7 @@ void generation_free(Generation *generation);
 
 // Appends the text of all the blocks of one kind.
 void reply_gather(const Reply *reply, BlockKind kind, Buffer *text);
+
+// In tokens a second; 0 if there was nothing to time.
+double timings_prompt_speed(const Timings *timings);
+double timings_reply_speed(const Timings *timings);

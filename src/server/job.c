@@ -46,11 +46,11 @@ static const Dialect *dialect_of(const Job *job) {
     return job->route != NULL ? job->route->dialect : &chat_completions_dialect;
 }
 
-static void say(const Job *job, const char *line) {
-    const Logger *logger = &job->desk->logger;
-    if (logger->write != NULL) {
-        logger->write(logger->context, line);
-    }
+static void say(const Job *job, const char *news) {
+    char line[1024];
+    (void)snprintf(line, sizeof line, "%s: %s%s", job->route->path, news,
+                   job->exchange.request == NULL ? "; the client left" : "");
+    job->desk->logger.write(job->desk->logger.context, line);
 }
 
 // ---- Ending ----
@@ -108,8 +108,7 @@ static void refuse(Job *job, const Refusal *refusal) {
     // Clients poll the open routes, and probe for paths that other servers have.
     if (job->route != NULL && !job->route->open && job->exchange.request != NULL) {
         char line[sizeof refusal->error.message + 64];
-        (void)snprintf(line, sizeof line, "%s: %d: %s", job->route->path, refusal->status,
-                       refusal->error.message);
+        (void)snprintf(line, sizeof line, "%d: %s", refusal->status, refusal->error.message);
         say(job, line);
     }
     if (job->streaming) {
@@ -159,11 +158,8 @@ static void finish(Job *job) {
     for (int i = 0; i < job->generation_count; i++) {
         const Reply *reply = job->answer.replies[i];
         char summary[512];
-        char line[sizeof summary + 64];
         ending_describe(&reply->ending, summary, sizeof summary);
-        (void)snprintf(line, sizeof line, "%s: %s%s", job->route->path, summary,
-                       job->exchange.request == NULL ? "; the client left" : "");
-        say(job, line);
+        say(job, summary);
         if (reply->finish == FINISH_FAILED && !has_failed(job)) {
             job->error = reply->ending.error;
         } else if (reply->finish == FINISH_CANCELLED && !has_failed(job)) {
@@ -273,8 +269,11 @@ static void on_prepared(evutil_socket_t socket, short what, void *context) {
     }
     if (has_failed(job)) {
         fail(job);
-    } else if (job->route->query != NULL || job->exchange.request == NULL) {
+    } else if (job->route->query != NULL) {
         conclude(job, STATUS_OK);
+    } else if (job->exchange.request == NULL) {
+        say(job, "cancelled before it began");
+        job_free(job);
     } else {
         generate(job);
     }

@@ -46,10 +46,6 @@ static void write_usage(const Answer *answer, Buffer *out) {
     wire_close_object(out);
 }
 
-static double per_second(int count, double milliseconds) {
-    return milliseconds > 0 ? 1000.0 * count / milliseconds : 0;
-}
-
 // As llama.cpp has them.
 static void write_timings(const Answer *answer, Buffer *out) {
     const Timings *timings = &answer->replies[0]->ending.timings;
@@ -57,11 +53,10 @@ static void write_timings(const Answer *answer, Buffer *out) {
     wire_integer(out, "cache_n", timings->cache_n);
     wire_integer(out, "prompt_n", timings->prompt_n);
     wire_real(out, "prompt_ms", timings->prompt_ms);
-    wire_real(out, "prompt_per_second", per_second(timings->prompt_n, timings->prompt_ms));
+    wire_real(out, "prompt_per_second", timings_prompt_speed(timings));
     wire_integer(out, "predicted_n", timings->predicted_n);
     wire_real(out, "predicted_ms", timings->predicted_ms);
-    // The first token comes out of the prompt's time.
-    wire_real(out, "predicted_per_second", per_second(timings->predicted_n - 1, timings->predicted_ms));
+    wire_real(out, "predicted_per_second", timings_reply_speed(timings));
     wire_integer(out, "draft_n", timings->draft_n);
     wire_integer(out, "draft_n_accepted", timings->draft_n_accepted);
     wire_real(out, "queue_ms", timings->queue_ms);

@@ -9,7 +9,7 @@ typedef struct ServerOptions {
     const char *host; // "localhost" or a loopback address
     int port;         // 0: any that is free
     AccessRules access;
-    Logger logger;
+    Logger logger; // gets a line for each reply and refusal; its `write` is not NULL
 
     // Runs on another thread, while requests are answered with 503. The server owns the result.
     ServedModel *(*load)(void *context, Error *error);
