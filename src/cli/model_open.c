@@ -15,6 +15,7 @@ static Engine *open_engine(const char *path, const ModelOptions *options, Error 
         .backend = options->backend,
         .threads = options->threads,
         .quant = options->quant,
+        .kv_format = options->kv_format,
         .max_context = (int)options->max_context,
         .max_memory = options->max_memory,
         .max_sequences = options->max_sequences,

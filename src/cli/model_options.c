@@ -20,6 +20,22 @@ static bool read_quant(const Flag *flag, const char *text, void *target, Error *
     return true;
 }
 
+static bool read_kv_format(const Flag *flag, const char *text, void *target, Error *error) {
+    static const KvFormat formats[] = {KV_F16, KV_F16, KV_INT8};
+    int index = 0;
+    if (!flag_choose(flag, text, &index, error)) {
+        return false;
+    }
+    *(KvFormat *)target = formats[index];
+    return true;
+}
+
+// The engine has no drafts, so the choices that it can meet are one and the same, and nothing is stored.
+static bool read_draft(const Flag *flag, const char *text, void *target, Error *error) {
+    (void)target;
+    return flag_choose(flag, text, &(int){0}, error);
+}
+
 static bool read_optional_size(const Flag *flag, const char *text, void *target, Error *error) {
     size_t size = 0;
     bool read = flag_read_size(flag, text, &size, error);
@@ -42,6 +58,10 @@ const Flag engine_flags[] = {
      .offset = offsetof(ModelOptions, threads), .minimum = 1, .maximum = 1024},
     {"--quant", "auto|none|q8|q4", "how to shrink a 16-bit checkpoint", read_quant,
      .offset = offsetof(ModelOptions, quant), .initial = "auto"},
+    {"--kv-format", "auto|f16|int8", "how keys and values are stored", read_kv_format,
+     .offset = offsetof(ModelOptions, kv_format), .initial = "auto"},
+    {"--draft", "auto|off", "guessing ahead; there are no drafts, so both are off", read_draft,
+     .initial = "auto"},
     {"--max-context", "SIZE", "the most tokens in a prompt and its reply (default: what fits)",
      flag_read_size, .offset = offsetof(ModelOptions, max_context), .minimum = 2, .maximum = 1 << 30},
     {"--max-memory", "SIZE", "the most memory to use (default: from the machine)", flag_read_size,

@@ -11,6 +11,7 @@ typedef struct ModelOptions {
 
     int threads;
     Quant quant;
+    KvFormat kv_format;
     size_t max_context;
     size_t max_memory;
     OptionalNumber max_cache_disk;

@@ -181,6 +181,8 @@ static bool submit(Generation *generation, Error *error) {
     Request request = {
         .tokens = order->prompt.tokens.ids,
         .token_count = order->prompt.tokens.count,
+        .marks = order->prompt.marks,
+        .mark_count = order->prompt.mark_count,
         .sampling = order->settings.sampling,
         .biases = order->biases,
         .bias_count = order->bias_count,
@@ -188,6 +190,7 @@ static bool submit(Generation *generation, Error *error) {
         .choice = generation->choice,
         .max_tokens = order->settings.max_tokens,
         .ignore_eos = order->ignore_eos,
+        .uncached = !order->use_cache,
         .listener = {.token = post_token, .end = post_ending, .context = generation},
     };
     if (!order->settings.has_seed && !entropy_fill(&request.seed, sizeof request.seed, error)) {

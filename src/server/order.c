@@ -13,7 +13,7 @@ void served_model_free(ServedModel *model) {
 }
 
 Order order_start(const ServedModel *model) {
-    return (Order){.settings = model->defaults, .choice_count = 1};
+    return (Order){.settings = model->defaults, .choice_count = 1, .use_cache = true};
 }
 
 static void clear_prompt(Order *order) {

@@ -42,6 +42,7 @@ typedef struct Order {
     int stop_count;
     int choice_count;
     bool ignore_eos;
+    bool use_cache;
     bool single_call; // the reply ends with its first tool call
     bool stream;
     bool stream_usage;

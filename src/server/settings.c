@@ -107,7 +107,8 @@ bool settings_read_sampling(const ServedModel *model, const Json *body, Order *o
     return fields_refuse_unmet(body, UNMET, error) && read_sampler(body, &order->settings.sampling, error) &&
            read_seed(body, &order->settings, error) &&
            read_biases(body, engine_facts(model->engine)->vocabulary, order, error) &&
-           field_flag(body, "ignore_eos", &order->ignore_eos, error);
+           field_flag(body, "ignore_eos", &order->ignore_eos, error) &&
+           field_flag(body, "cache_prompt", &order->use_cache, error);
 }
 
 static bool add_stop(Json *stop, const char *key, Order *order, Error *error) {
