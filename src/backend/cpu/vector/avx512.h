@@ -111,5 +111,6 @@ INLINE void dot_quads(Ints *totals, const Quads *quads, Packing packing) {
     UNROLLED
     for (int row = 0; row < quads->row_count; row++) {
         totals[row] = packing.group > 0 ? totals[row] + sums[row] * multipliers : sums[row];
+        __asm__("" : "+v"(totals[row])); // or the compiler regroups the sum, and runs out of registers
     }
 }
