@@ -13,6 +13,8 @@ enum {
     STRIP_SIZE = 32,    // a recurrent state is kept as [strip][key][value of the strip]
     MAX_DELTA_SIZE = 128,
     MAX_TILE_ROWS = 32,
+    MAX_PRODUCT_ROWS = 192,  // whole tiles of every height
+    SMALL_CACHE = 512 << 10, // the bytes that most cores have to themselves
 };
 
 // Some panels times some input rows. Kernels may write on to the end of the last panel and the last tile.
@@ -65,7 +67,8 @@ typedef struct Recurrence {
 
 typedef struct Kernels {
     int lanes;
-    size_t cache_item_size; // of a key's or a value's element
+    size_t cache_item_size;  // of a key's or a value's element
+    size_t records_in_cache; // the bytes of input that a core can keep while the weights pass by
 
     // An output may be one of the inputs.
     float (*sum_squares)(const float *values, int count);

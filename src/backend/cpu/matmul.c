@@ -3,14 +3,12 @@
 #include "base/numbers.h"
 
 enum {
-    BAND_SIZE = 128,          // the most outputs in a task
-    TASK_ROWS = 192,          // the most rows in a task
-    TASK_RECORDS = 512 << 10, // bytes of input that stay in a core's cache while bands pass by
-    TASKS_A_THREAD = 8,       // so that threads end together
-    SERIAL_VALUES = 32768,    // less input than this is not worth waking the team for
+    BAND_SIZE = 128,       // the most outputs in a task
+    TASKS_A_THREAD = 8,    // so that threads end together
+    SERIAL_VALUES = 32768, // less input than this is not worth waking the team for
 };
 
-typedef float Band[TASK_ROWS + MAX_TILE_ROWS][BAND_SIZE];
+typedef float Band[MAX_PRODUCT_ROWS][BAND_SIZE];
 
 // The input as some of the parts want it.
 typedef struct Form {
@@ -203,7 +201,8 @@ static int choose_task_rows(const Matmul *matmul) {
         size_t size = form->operand.tile_stride / (size_t)form->operand.tile_rows;
         row_size = size > row_size ? size : row_size;
     }
-    int most = max_int(unit, min_int(TASK_ROWS, (int)(TASK_RECORDS / row_size)) / unit * unit);
+    int fitting = (int)(matmul->processor->kernels.records_in_cache / row_size);
+    int most = max_int(unit, min_int(MAX_PRODUCT_ROWS, fitting) / unit * unit);
     return round_up(divide_up(matmul->row_count, divide_up(matmul->row_count, most)), unit);
 }
 

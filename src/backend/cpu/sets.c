@@ -11,11 +11,39 @@ static bool has_f16c(void) {
            (registers[2] & bit_F16C);
 }
 
+#ifdef __linux__
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    AMX_TILE_AND_INT8 = 3 << 24, // in EDX of CPUID leaf 7
+    REQUEST_PERMISSION = 0x1023, // ARCH_REQ_XCOMP_PERM
+    TILE_DATA = 18,              // XFEATURE_XTILEDATA
+};
+
+// Linux lets a process use the tiles only once it has asked.
+static bool has_amx(void) {
+    unsigned registers[4] = {0};
+    return __get_cpuid_count(7, 0, &registers[0], &registers[1], &registers[2], &registers[3]) &&
+           (registers[3] & AMX_TILE_AND_INT8) == AMX_TILE_AND_INT8 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
+#else
+
+static bool has_amx(void) {
+    return false;
+}
+
+#endif
+
 bool cpu_set_available(CpuSet set) {
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
     bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                   __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-    return set == CPU_PLAIN || (set == CPU_AVX2 && avx2) || (set == CPU_AVX512 && avx512);
+    return set == CPU_PLAIN || (set == CPU_AVX2 && avx2) || (set == CPU_AVX512 && avx512) ||
+           (set == CPU_AMX && avx512 && has_amx());
 }
 
 Kernels kernels_of(CpuSet set) {
@@ -24,6 +52,8 @@ Kernels kernels_of(CpuSet set) {
         return avx2_kernels();
     case CPU_AVX512:
         return avx512_kernels();
+    case CPU_AMX:
+        return amx_kernels();
     default:
         return plain_kernels();
     }

@@ -3,14 +3,10 @@
 
 #include "backend/cpu/vector/lanes.h"
 
-enum {
-    PREFETCH_DISTANCE = 2048 // in bytes: weights arrive from memory this far ahead of their use
-};
-
-INLINE void prefetch_ahead(const uint8_t *bytes, size_t size) {
+INLINE void prefetch(const uint8_t *bytes, size_t size) {
     UNROLLED
     for (size_t line = 0; line < size; line += 64) {
-        __builtin_prefetch(bytes + PREFETCH_DISTANCE + line);
+        __builtin_prefetch(bytes + line);
     }
 }
 

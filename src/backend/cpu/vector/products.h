@@ -3,6 +3,10 @@
 
 #include "backend/cpu/vector/blocks.h"
 
+enum {
+    AHEAD = 2048 // weights are asked of memory this many bytes before their use
+};
+
 // A panel and a tile.
 typedef struct Pass {
     const uint8_t *blocks;
@@ -18,7 +22,7 @@ typedef struct Pass {
 INLINE void dot_chunk(Ints *totals, const Pass *pass, Packing packing, int row_count, size_t chunk,
                       int place) {
     const uint8_t *words = chunk_words(pass->blocks, packing, chunk);
-    prefetch_ahead(words, (size_t)packing.bits * sizeof(Words));
+    prefetch(words + AHEAD, (size_t)packing.bits * sizeof(Words));
     int count = min_int(quads_at_once(packing), packing.group == 16 ? 4 : CHUNK_QUADS);
     UNROLLED
     for (int first = 0; first < CHUNK_QUADS; first += count) {
@@ -45,7 +49,7 @@ INLINE void multiply_codes(Pass pass, Packing packing, int row_count) {
         sums[row] = splat(0);
     }
     for (int span = 0; span < pass.span_count; span++) {
-        prefetch_ahead(pass.blocks, block_codes(packing) * LANES);
+        prefetch(pass.blocks + AHEAD, block_codes(packing) * LANES);
         Ints totals[TILE_ROWS];
         UNROLLED
         for (int row = 0; row < row_count; row++) {
@@ -103,7 +107,7 @@ INLINE void multiply_floats(Pass pass, Packing packing, int row_count) {
         for (int column = 0; column < CHUNK_SIZE; column += 2, pass.blocks += step) {
             Floats even;
             Floats odd;
-            prefetch_ahead(pass.blocks, step);
+            prefetch(pass.blocks + AHEAD, step);
             load_two_columns(pass.blocks, packing, &even, &odd);
             UNROLLED
             for (int row = 0; row < row_count; row++) {
