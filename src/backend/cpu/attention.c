@@ -14,6 +14,7 @@ enum {
 typedef struct Attention {
     const Processor *processor;
     const AttentionOp *op;
+    PageForm form;
     int group;         // query heads to a key head
     float *queries;    // [key head][row][query of the group][head_size], ready for the kernel
     int block_count;   // for each key head
@@ -35,12 +36,13 @@ typedef struct Workspace {
     float scores[QUERY_BLOCK][SEGMENT_KEYS];
 } Workspace;
 
-static size_t head_page_size(const Processor *processor, AttentionShape shape) {
-    return processor->kernels.cache_item_size * 2 * PAGE_TOKENS * (size_t)shape.head_size;
+static PageForm page_form(const Backend *backend, AttentionShape shape) {
+    PageItem item = backend->options.kv_format == KV_INT8 ? ITEM_INT8 : ITEM_F16;
+    return (PageForm){.item = backend->options.exact ? ITEM_F32 : item, .head_size = shape.head_size};
 }
 
 size_t cpu_page_size(const Backend *backend, AttentionShape shape) {
-    return head_page_size((const Processor *)backend, shape) * (size_t)shape.kv_heads;
+    return page_part_size(page_form(backend, shape)) * (size_t)shape.kv_heads;
 }
 
 static size_t queries_size(AttentionShape shape, int row_count) {
@@ -56,7 +58,7 @@ Needs cpu_attention_needs(const Processor *processor, AttentionShape shape) {
 
 static uint8_t *head_page(const Attention *attention, const Run *run, int token, int head) {
     return unit_bytes(attention->op->pages, run->pages[token / PAGE_TOKENS]) +
-           head_page_size(attention->processor, attention->op->shape) * (size_t)head;
+           page_part_size(attention->form) * (size_t)head;
 }
 
 static float *query_values(const Attention *attention, int head, int query) {
@@ -123,7 +125,7 @@ static void prepare_row(const Attention *attention, int head, int row) {
     cpu_normalize(kernels, row_values(op->key, row) + start, op->key_norm, size, key);
     kernels->rotate(key, row_turns(processor, row), pair_count(&op->rope));
     RowPlace place = processor->places[row];
-    kernels->remember(key, row_values(op->value, row) + start, size, place.index % PAGE_TOKENS,
+    kernels->remember(key, row_values(op->value, row) + start, attention->form, place.index % PAGE_TOKENS,
                       head_page(attention, place.run, place.index, head));
 }
 
@@ -189,7 +191,7 @@ static bool find_keys(const Attention *attention, Block block, int start, Segmen
 static void attend(const Attention *attention, Block block, int index, Workspace *workspace,
                    Attended *results) {
     Segment segment = {
-        .head_size = attention->op->shape.head_size,
+        .form = attention->form,
         .query_count = block.query_count,
         .queries = query_values(attention, block.head, block.first_query),
         .scores = workspace->scores,
@@ -280,6 +282,7 @@ void cpu_attention(Backend *backend, const AttentionOp *op) {
     Attention attention = {
         .processor = processor,
         .op = op,
+        .form = page_form(backend, op->shape),
         .group = op->shape.heads / op->shape.kv_heads,
         .queries = (float *)processor->shared.bytes,
     };

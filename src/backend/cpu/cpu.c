@@ -36,15 +36,23 @@ static bool grow(Scratch *scratch, size_t size, Error *error) {
     return true;
 }
 
+static void count_held(Processor *processor) {
+    processor->base.held_size = processor->arena.taken + processor->shared.size + processor->workers.size;
+}
+
 static bool reserve(Processor *processor, Needs needs, Error *error) {
     size_t workers = round_up_size(needs.worker, SCRATCH_ALIGNMENT) * (size_t)thread_count(processor);
-    return grow(&processor->shared, needs.shared, error) && grow(&processor->workers, workers, error);
+    bool grown = grow(&processor->shared, needs.shared, error) && grow(&processor->workers, workers, error);
+    count_held(processor);
+    return grown;
 }
 
 static void *take(Processor *processor, size_t count, size_t item_size, Error *error) {
     size_t size = 0;
-    return arena_take(&processor->arena, __builtin_mul_overflow(count, item_size, &size) ? SIZE_MAX : size,
-                      error);
+    bool overflows = __builtin_mul_overflow(count, item_size, &size);
+    void *piece = arena_take(&processor->arena, overflows ? SIZE_MAX : size, error);
+    count_held(processor);
+    return piece;
 }
 
 static void destroy(Backend *backend) {
@@ -136,10 +144,9 @@ static Store *create_states(Backend *backend, DeltaShape shape, int slot_count, 
 }
 
 static size_t free_memory(Backend *backend) {
-    const Processor *processor = (const Processor *)backend;
-    size_t taken = processor->arena.taken + processor->shared.size + processor->workers.size;
+
     size_t memory = cpu_memory_size();
-    return memory > taken ? memory - taken : 0;
+    return memory > backend->held_size ? memory - backend->held_size : 0;
 }
 
 // ---- A step ----

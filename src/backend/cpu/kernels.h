@@ -29,6 +29,32 @@ typedef struct Product {
     size_t output_stride;
 } Product;
 
+typedef enum PageItem {
+    ITEM_INT8 = 1, // each value is its size in bytes
+    ITEM_F16 = 2,
+    ITEM_F32 = 4, // only for the plain kernels
+} PageItem;
+
+// One head's part of a page: keys as [dimension][token], then values as [token][dimension]. Int8 items are
+// followed by an f32 scale for each token's key, and then one for each value.
+typedef struct PageForm {
+    PageItem item;
+    int head_size;
+} PageForm;
+
+// Where those start, and the part's size, in bytes.
+static inline size_t page_values(PageForm form) {
+    return (size_t)form.item * PAGE_TOKENS * (size_t)form.head_size;
+}
+
+static inline size_t page_scales(PageForm form) {
+    return 2 * page_values(form);
+}
+
+static inline size_t page_part_size(PageForm form) {
+    return page_scales(form) + (form.item == ITEM_INT8 ? sizeof(float) * 2 * PAGE_TOKENS : 0);
+}
+
 // One query's attention over some keys, before the division by `sum`.
 typedef struct Attended {
     _Alignas(64) float values[MAX_HEAD_SIZE]; // the sum of weight * value, where weight = exp(score - peak)
@@ -38,17 +64,16 @@ typedef struct Attended {
 
 // Some queries of one key head against one segment. Keys are counted from the segment's start.
 typedef struct Segment {
-    int head_size;
+    PageForm form;
     int query_count;
     const float *queries; // [query][head_size], scaled
     int first[QUERY_BLOCK];
     int end[QUERY_BLOCK]; // a query sees the keys [first, end), which may be none
     int first_page;
-    int end_page; // no query sees a key outside these
-    // The head's part of each page: keys as [dimension][token], then values as [token][dimension].
-    const void *pages[SEGMENT_KEYS / PAGE_TOKENS];
-    const void *upcoming;          // the part of a page that is likely to be read next
-    float (*scores)[SEGMENT_KEYS]; // scratch, for QUERY_BLOCK queries
+    int end_page;                                     // no query sees a key outside these
+    const uint8_t *pages[SEGMENT_KEYS / PAGE_TOKENS]; // the head's part of each
+    const uint8_t *upcoming;                          // the part of a page that is likely to be read next
+    float (*scores)[SEGMENT_KEYS];                    // scratch, for QUERY_BLOCK queries
     Attended *results;
 } Segment;
 
@@ -67,7 +92,6 @@ typedef struct Recurrence {
 
 typedef struct Kernels {
     int lanes;
-    size_t cache_item_size;  // of a key's or a value's element
     size_t records_in_cache; // the bytes of input that a core can keep while the weights pass by
 
     // An output may be one of the inputs.
@@ -92,7 +116,7 @@ typedef struct Kernels {
     // Turns dimensions i and i + pairs by the angle whose cosine is turns[i] and sine turns[pairs + i].
     void (*rotate)(float *head, const float *turns, int pairs);
     // Puts one token into a head's part of a page. What is stored is always finite.
-    void (*remember)(const float *key, const float *value, int head_size, int token, void *page);
+    void (*remember)(const float *key, const float *value, PageForm form, int token, uint8_t *page);
     void (*attend)(const Segment *segment);
 
     // silu(the sum of taps[tap][i] * inputs[tap][i]), for `size` channels

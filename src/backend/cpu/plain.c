@@ -162,68 +162,76 @@ static void rotate(float *head, const float *turns, int pairs) {
     }
 }
 
-static void write_item(void *page, int index, float value, bool exact) {
-    if (exact) {
-        ((float *)page)[index] = fminf(fmaxf(value, -FLT_MAX), FLT_MAX);
-    } else {
-        ((uint16_t *)page)[index] = f16_from_float(fminf(fmaxf(value, -LARGEST_HALF), LARGEST_HALF));
+// Writes a key or a value, its items `stride` apart. `scale` is its place among the scales of int8 items.
+static void write_items(const float *values, PageForm form, size_t first, size_t stride, int scale,
+                        uint8_t *page) {
+    float limit = form.item == ITEM_F16 ? LARGEST_HALF : FLT_MAX;
+    float finite[MAX_HEAD_SIZE];
+    float peak = 0;
+    for (int index = 0; index < form.head_size; index++) {
+        finite[index] = fminf(fmaxf(values[index], -limit), limit);
+        peak = fmaxf(peak, fabsf(finite[index]));
+    }
+    for (size_t index = 0, place = first; index < (size_t)form.head_size; index++, place += stride) {
+        if (form.item == ITEM_F32) {
+            ((float *)page)[place] = finite[index];
+        } else if (form.item == ITEM_F16) {
+            ((uint16_t *)page)[place] = f16_from_float(finite[index]);
+        } else {
+            page[place] = (uint8_t)(peak >= SMALLEST_QUANTIZED ? lrintf(finite[index] * (127 / peak)) : 0);
+        }
+    }
+    if (form.item == ITEM_INT8) {
+        ((float *)(page + page_scales(form)))[scale] = peak / 127;
     }
 }
 
-static float read_item(const void *page, int index, bool exact) {
-    return exact ? ((const float *)page)[index] : f16_to_float(((const uint16_t *)page)[index]);
+static void remember(const float *key, const float *value, PageForm form, int token, uint8_t *page) {
+    write_items(key, form, (size_t)token, PAGE_TOKENS, token, page);
+    write_items(value, form, (size_t)(PAGE_TOKENS + token) * (size_t)form.head_size, 1, PAGE_TOKENS + token,
+                page);
 }
 
-static void remember_as(const float *key, const float *value, int size, int token, void *page, bool exact) {
-    for (int dimension = 0; dimension < size; dimension++) {
-        write_item(page, dimension * PAGE_TOKENS + token, key[dimension], exact);
-        write_item(page, (PAGE_TOKENS + token) * size + dimension, value[dimension], exact);
+static float read_item(const uint8_t *page, PageForm form, int place, int scale) {
+    if (form.item == ITEM_INT8) {
+        return (float)((const int8_t *)page)[place] * ((const float *)(page + page_scales(form)))[scale];
     }
+    return form.item == ITEM_F32 ? ((const float *)page)[place]
+                                 : f16_to_float(((const uint16_t *)page)[place]);
 }
 
-static void attend_one(const Segment *segment, int query, bool exact) {
-    int size = segment->head_size;
+static void attend_one(const Segment *segment, int query) {
+    int size = segment->form.head_size;
     const float *vector = segment->queries + (size_t)query * (size_t)size;
     float *scores = segment->scores[query];
     Attended *result = &segment->results[query];
     *result = (Attended){.peak = -INFINITY};
     for (int key = segment->first[query]; key < segment->end[query]; key++) {
-        const void *page = segment->pages[key / PAGE_TOKENS];
+        const uint8_t *page = segment->pages[key / PAGE_TOKENS];
+        int token = key % PAGE_TOKENS;
         float score = 0;
         for (int dimension = 0; dimension < size; dimension++) {
-            score += vector[dimension] * read_item(page, dimension * PAGE_TOKENS + key % PAGE_TOKENS, exact);
+            score +=
+                vector[dimension] * read_item(page, segment->form, dimension * PAGE_TOKENS + token, token);
         }
         scores[key] = score;
         result->peak = fmaxf(result->peak, score);
     }
     for (int key = segment->first[query]; key < segment->end[query]; key++) {
-        const void *page = segment->pages[key / PAGE_TOKENS];
+        const uint8_t *page = segment->pages[key / PAGE_TOKENS];
+        int line = PAGE_TOKENS + key % PAGE_TOKENS;
         float weight = expf(scores[key] - result->peak);
         result->sum += weight;
         for (int dimension = 0; dimension < size; dimension++) {
             result->values[dimension] +=
-                weight * read_item(page, (PAGE_TOKENS + key % PAGE_TOKENS) * size + dimension, exact);
+                weight * read_item(page, segment->form, line * size + dimension, line);
         }
     }
 }
 
-static void remember(const float *key, const float *value, int head_size, int token, void *page) {
-    remember_as(key, value, head_size, token, page, false);
-}
-
-static void remember_exactly(const float *key, const float *value, int head_size, int token, void *page) {
-    remember_as(key, value, head_size, token, page, true);
-}
-
 static void attend(const Segment *segment) {
     for (int query = 0; query < segment->query_count; query++) {
-        attend_one(segment, query, false);
-    }
-}
-
-static void attend_exactly(const Segment *segment) {
-    for (int query = 0; query < segment->query_count; query++) {
-        attend_one(segment, query, true);
+        attend_one(segment, query);
     }
 }
 
@@ -265,7 +273,7 @@ static void recur(const Recurrence *recurrence) {
 Kernels plain_kernels(void) {
     return (Kernels){
         .lanes = LANES,
-        .cache_item_size = sizeof(uint16_t),
+
         .records_in_cache = SMALL_CACHE,
         .sum_squares = sum_squares,
         .largest = largest,
@@ -286,10 +294,7 @@ Kernels plain_kernels(void) {
 
 Kernels exact_kernels(void) {
     Kernels kernels = plain_kernels();
-    kernels.cache_item_size = sizeof(float);
     kernels.quantize = NULL;
     kernels.multiply = multiply_exactly;
-    kernels.remember = remember_exactly;
-    kernels.attend = attend_exactly;
     return kernels;
 }

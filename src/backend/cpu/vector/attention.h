@@ -1,5 +1,5 @@
 // Attention. Keys are stored transposed, so that scores and outputs are both products of a few rows of
-// floats with a matrix of halves, in which each lane has a sum of its own.
+// floats with a matrix of stored items, in which each lane has a sum of its own.
 #pragma once
 
 #include <float.h>
@@ -18,35 +18,64 @@ static void rotate(float *head, const float *turns, int pairs) {
     }
 }
 
-INLINE void store_finite_f16(Floats values, uint16_t *halves) {
-    store_f16(-larger(-larger(values, splat(-LARGEST_HALF)), splat(-LARGEST_HALF)), halves);
+INLINE Floats clamp(Floats values, float limit) {
+    return -larger(-larger(values, splat(-limit)), splat(-limit));
 }
 
-static void remember(const float *key, const float *value, int head_size, int token, void *page) {
-    size_t size = (size_t)head_size;
-    uint16_t *keys = (uint16_t *)page + token;
-    uint16_t *values = (uint16_t *)page + (PAGE_TOKENS + (size_t)token) * size;
-    for (size_t first = 0; first < size; first += LANES) {
-        uint16_t halves[LANES];
-        store_finite_f16(load(key + first), halves);
-        UNROLLED
-        for (size_t lane = 0; lane < LANES; lane++) {
-            keys[(first + lane) * PAGE_TOKENS] = halves[lane];
-        }
-        store_finite_f16(load(value + first), values + first);
+static void write_halves(const float *values, int count, uint16_t *halves) {
+    for (int first = 0; first < count; first += LANES) {
+        store_f16(clamp(load(values + first), LARGEST_HALF), halves + first);
     }
 }
 
-// outputs += factors x halves. Strides are in items.
+// Returns the scale.
+static float write_codes(const float *values, int count, uint8_t *codes) {
+    Floats peaks = splat(0);
+    for (int first = 0; first < count; first += LANES) {
+        Floats finite = clamp(load(values + first), FLT_MAX);
+        peaks = larger(larger(finite, -finite), peaks);
+    }
+    float peak = largest_lane(peaks);
+    float inverse = peak >= SMALLEST_QUANTIZED ? 127 / peak : 0;
+    for (int first = 0; first < count; first += LANES) {
+        store_bytes(round_to_ints(clamp(load(values + first), FLT_MAX) * inverse), codes + first);
+    }
+    return peak / 127;
+}
+
+static void remember(const float *key, const float *value, PageForm form, int token, uint8_t *page) {
+    int size = form.head_size;
+    uint8_t *values = page + page_values(form) + (size_t)form.item * (size_t)token * (size_t)size;
+    if (form.item == ITEM_F16) {
+        uint16_t halves[MAX_HEAD_SIZE] = {0};
+        write_halves(key, size, halves);
+        write_halves(value, size, (uint16_t *)values);
+        for (int dimension = 0; dimension < size; dimension++) {
+            ((uint16_t *)page)[dimension * PAGE_TOKENS + token] = halves[dimension];
+        }
+        return;
+    }
+    uint8_t codes[MAX_HEAD_SIZE] = {0};
+    float *scales = (float *)(page + page_scales(form));
+    scales[token] = write_codes(key, size, codes);
+    scales[PAGE_TOKENS + token] = write_codes(value, size, values);
+    for (int dimension = 0; dimension < size; dimension++) {
+        page[dimension * PAGE_TOKENS + token] = codes[dimension];
+    }
+}
+
+// outputs += factors x items. Strides are in floats.
 typedef struct Weighing {
     const float *factors; // [query][depth]
     size_t factor_stride;
-    const uint16_t *halves; // [depth][width]
+    PageItem item;
+    const uint8_t *items; // [depth][width]
     size_t depth;
     size_t width;
     float *outputs; // [query][width]
     size_t output_stride;
-    const uint16_t *upcoming; // as many halves, which the next call will want
+    bool adds;               // or the outputs start from 0
+    const uint8_t *upcoming; // as many items, which the next call will want
 } Weighing;
 
 INLINE void weigh_strip(const Weighing *weighing, size_t first, size_t query_count, size_t vector_count) {
@@ -56,17 +85,21 @@ INLINE void weigh_strip(const Weighing *weighing, size_t first, size_t query_cou
         UNROLLED
         for (size_t vector = 0; vector < vector_count; vector++) {
             sums[query][vector] =
-                load(weighing->outputs + query * weighing->output_stride + first + vector * LANES);
+                weighing->adds
+                    ? load(weighing->outputs + query * weighing->output_stride + first + vector * LANES)
+                    : splat(0);
         }
     }
-    const uint16_t *halves = weighing->halves + first;
-    const uint16_t *upcoming = weighing->upcoming + first * weighing->depth;
-    for (size_t step = 0; step < weighing->depth; step++, halves += weighing->width) {
-        __builtin_prefetch(upcoming + step * vector_count * LANES, 0, 2);
+    size_t item_size = weighing->item;
+    const uint8_t *line = weighing->items + first * item_size;
+    const uint8_t *upcoming = weighing->upcoming + first * weighing->depth * item_size;
+    for (size_t step = 0; step < weighing->depth; step++, line += weighing->width * item_size) {
+        __builtin_prefetch(upcoming + step * vector_count * LANES * item_size, 0, 2);
         Floats items[PAGE_TOKENS / LANES];
         UNROLLED
         for (size_t vector = 0; vector < vector_count; vector++) {
-            items[vector] = load_f16(halves + vector * LANES);
+            const uint8_t *bytes = line + vector * LANES * item_size;
+            items[vector] = weighing->item == ITEM_F16 ? load_f16(bytes) : to_floats(load_bytes(bytes));
         }
         UNROLLED
         for (size_t query = 0; query < query_count; query++) {
@@ -143,43 +176,70 @@ static void weigh_scores(const Segment *segment, int query) {
     segment->results[query].sum = add_lanes(sums);
 }
 
-static void attend(const Segment *segment) {
-    size_t size = (size_t)segment->head_size;
+// Multiplies each query's scores by the page's scales: those of its keys, or those of its values.
+static void apply_scales(const Segment *segment, size_t page, bool of_values) {
+    const float *scales =
+        (const float *)(segment->pages[page] + page_scales(segment->form)) + (of_values ? PAGE_TOKENS : 0);
+    for (int query = 0; query < segment->query_count; query++) {
+        float *scores = segment->scores[query] + page * PAGE_TOKENS;
+        for (size_t token = 0; token < PAGE_TOKENS; token += LANES) {
+            store(load(scores + token) * load(scales + token), scores + token);
+        }
+    }
+}
+
+INLINE void attend_to(const Segment *segment, PageItem item) {
+    size_t size = (size_t)segment->form.head_size;
+    size_t values = page_values(segment->form);
     size_t first_page = (size_t)segment->first_page;
     size_t end_page = (size_t)segment->end_page;
-    for (int query = 0; query < segment->query_count; query++) {
-        memset(segment->scores[query] + first_page * PAGE_TOKENS, 0,
-               (end_page - first_page) * PAGE_TOKENS * sizeof(float));
-        memset(segment->results[query].values, 0, size * sizeof(float));
-    }
-    const uint16_t *const *pages = (const uint16_t *const *)segment->pages;
+    const uint8_t *const *pages = segment->pages;
     for (size_t page = first_page; page < end_page; page++) {
         Weighing scoring = {
             .factors = segment->queries,
             .factor_stride = size,
-            .halves = pages[page],
+            .item = item,
+            .items = pages[page],
             .depth = size,
             .width = PAGE_TOKENS,
             .outputs = segment->scores[0] + page * PAGE_TOKENS,
             .output_stride = SEGMENT_KEYS,
-            .upcoming = page + 1 < end_page ? pages[page + 1] : pages[first_page] + size * PAGE_TOKENS,
+            .adds = false,
+            .upcoming = page + 1 < end_page ? pages[page + 1] : pages[first_page] + values,
         };
         weigh(scoring, segment->query_count);
+        if (item == ITEM_INT8) {
+            apply_scales(segment, page, false);
+        }
     }
     for (int query = 0; query < segment->query_count; query++) {
         weigh_scores(segment, query);
+        memset(segment->results[query].values, 0, size * sizeof(float));
     }
     for (size_t page = first_page; page < end_page; page++) {
         Weighing summing = {
             .factors = segment->scores[0] + page * PAGE_TOKENS,
             .factor_stride = SEGMENT_KEYS,
-            .halves = pages[page] + size * PAGE_TOKENS,
+            .item = item,
+            .items = pages[page] + values,
             .depth = PAGE_TOKENS,
             .width = size,
             .outputs = segment->results->values,
             .output_stride = sizeof(Attended) / sizeof(float),
-            .upcoming = page + 1 < end_page ? pages[page + 1] + size * PAGE_TOKENS : segment->upcoming,
+            .adds = true,
+            .upcoming = page + 1 < end_page ? pages[page + 1] + values : segment->upcoming,
         };
+        if (item == ITEM_INT8) {
+            apply_scales(segment, page, true);
+        }
         weigh(summing, segment->query_count);
+    }
+}
+
+static void attend(const Segment *segment) {
+    if (segment->form.item == ITEM_INT8) {
+        attend_to(segment, ITEM_INT8);
+    } else {
+        attend_to(segment, ITEM_F16);
     }
 }

@@ -62,6 +62,10 @@ INLINE Floats load_bf16(const void *halves) {
     return (Floats)((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)) << 16);
 }
 
+INLINE Ints load_bytes(const void *bytes) {
+    return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes));
+}
+
 INLINE Pairs load_byte_pairs(const void *bytes) {
     return (Pairs)_mm256_cvtepi8_epi16(_mm_loadu_si128(bytes));
 }

@@ -52,6 +52,10 @@ INLINE Floats load_bf16(const void *halves) {
     return (Floats)((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(halves)) << 16);
 }
 
+INLINE Ints load_bytes(const void *bytes) {
+    return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes));
+}
+
 INLINE Pairs load_byte_pairs(const void *bytes) {
     return (Pairs)_mm512_cvtepi8_epi16(_mm256_loadu_si256(bytes));
 }

@@ -44,6 +44,7 @@ INLINE Ints round_to_ints(Floats values);
 // Each of these moves one item a lane.
 INLINE Floats load_f16(const void *halves);
 INLINE Floats load_bf16(const void *halves);
+INLINE Ints load_bytes(const void *bytes);       // signed
 INLINE Pairs load_byte_pairs(const void *bytes); // signed
 INLINE void store_f16(Floats values, void *halves);
 INLINE void store_bytes(Ints values, void *bytes);

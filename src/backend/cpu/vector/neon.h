@@ -52,6 +52,10 @@ INLINE Floats load_bf16(const void *halves) {
     return (Floats)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(halves)), 16);
 }
 
+INLINE Ints load_bytes(const void *bytes) {
+    return (Ints)vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(read_word(bytes))))));
+}
+
 INLINE Pairs load_byte_pairs(const void *bytes) {
     return (Pairs)vmovl_s8(vld1_s8(bytes));
 }

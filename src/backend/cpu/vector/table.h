@@ -9,7 +9,7 @@
 static Kernels vector_kernels(void) {
     return (Kernels){
         .lanes = LANES,
-        .cache_item_size = sizeof(uint16_t),
+
         .records_in_cache = SMALL_CACHE,
         .sum_squares = sum_squares,
         .largest = largest,
