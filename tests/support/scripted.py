@@ -44,7 +44,7 @@ def write_weights(folder: Path, vocabulary: int, script: list[int], last: int) -
         head[token, step] = 10
     for step, token in enumerate(script):
         embedding[token] = np.eye(HIDDEN)[step + 1]
-    weights = {"model.embed_tokens.weight": embedding, "lm_head.weight": head}
+    weights: dict[str, np.ndarray] = {"model.embed_tokens.weight": embedding, "lm_head.weight": head}
     for norm in ["norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"]:
         weights[f"model.{norm}.weight"] = np.ones(HIDDEN, np.float32)
     for name in [*(f"self_attn.{part}" for part in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"]:
