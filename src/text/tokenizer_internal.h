@@ -104,6 +104,11 @@ struct Tokenizer {
 // Bytes that need not be followed by a NUL. Borrowed.
 typedef MetadataString Spelling;
 
+// How much of it an error's message shows.
+static inline int quoted_length(Spelling spelling) {
+    return spelling.length < 60 ? (int)spelling.length : 60;
+}
+
 Tokenizer *tokenizer_create(Error *error);
 bool vocabulary_reserve(Tokenizer *tokenizer, int64_t size, Error *error);
 

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/numbers.h"
-#include "text/tokenizer_internal.h"
+#include "text/tokenizer_scan.h"
 
 static bool member_is(const Json *object, const char *key, const char *text) {
     const char *value = json_member_text(object, key);
@@ -126,35 +126,20 @@ static bool check_model(const Json *model, Error *error) {
     return true;
 }
 
-static Spelling spelling_of(Json *string) {
-    return (Spelling){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
-}
-
-static bool note_id(const char *name, const Json *id, int64_t *size, Error *error) {
-    int64_t value = json_object_get_int64(id);
-    if (!json_object_is_type(id, json_type_int) || value < 0 || value >= TOKENIZER_MAX_SIZE) {
-        return error_set(error, ERROR_INVALID, "the token \"%.60s\" has no valid id", name);
-    }
-    *size = value < *size ? *size : value + 1;
-    return true;
-}
-
-static bool measure_vocabulary(const Json *words, const Json *added, int64_t *size, Error *error) {
-    struct json_object_iter word;
-    json_object_object_foreachC(words, word) {
-        if (!note_id(word.key, word.val, size, error)) {
-            return false;
-        }
-    }
+// Raises `*size` to hold every added token.
+static bool check_added(const Json *added, int64_t *size, Error *error) {
     for (size_t index = 0; index < json_length(added); index++) {
         Json *token = json_object_array_get_idx(added, index);
         const char *content = json_member_text(token, "content");
         if (content == NULL) {
             return error_set(error, ERROR_INVALID, "added token %zu has no content", index);
         }
-        if (!note_id(content, json_member(token, "id"), size, error)) {
-            return false;
+        Json *id = json_member(token, "id");
+        int64_t value = json_object_is_type(id, json_type_int) ? json_object_get_int64(id) : -1;
+        if (value < 0 || value >= TOKENIZER_MAX_SIZE) {
+            return error_set(error, ERROR_INVALID, "the token \"%.60s\" has no valid id", content);
         }
+        *size = value < *size ? *size : value + 1;
     }
     return true;
 }
@@ -170,52 +155,50 @@ static uint32_t added_flags(const Json *token) {
     return flags | (member_flag(token, "normalized", true) ? TOKEN_NORMALIZED : 0);
 }
 
-static bool read_tokens(Tokenizer *tokenizer, const Json *words, const Json *added, Error *error) {
+static bool read_tokens(Tokenizer *tokenizer, const TokenizerFile *file, Error *error) {
+    const ScannedWord *words = (const ScannedWord *)file->words.data;
+    size_t count = file->words.length / sizeof *words;
     int64_t size = 0;
-    if (!measure_vocabulary(words, added, &size, error) || !vocabulary_reserve(tokenizer, size, error)) {
+    for (size_t index = 0; index < count; index++) {
+        size = words[index].id < size ? size : words[index].id + 1;
+    }
+    Json *added = json_member(file->root, "added_tokens");
+    if (!check_added(added, &size, error) || !vocabulary_reserve(tokenizer, size, error)) {
         return false;
     }
-    struct json_object_iter word;
-    json_object_object_foreachC(words, word) {
-        int32_t id = json_object_get_int(word.val);
-        if (tokenizer->tokens[id].length > 0) {
-            return error_set(error, ERROR_INVALID, "two tokens have the id %d", id);
+    for (size_t index = 0; index < count; index++) {
+        if (tokenizer->tokens[words[index].id].length > 0) {
+            return error_set(error, ERROR_INVALID, "two tokens have the id %d", words[index].id);
         }
-        vocabulary_set_word(tokenizer, id, (Spelling){word.key, strlen(word.key)});
+        vocabulary_set_word(tokenizer, words[index].id, words[index].spelling);
     }
     for (size_t index = 0; index < json_length(added); index++) {
         Json *token = json_object_array_get_idx(added, index);
-        vocabulary_set_added(tokenizer, json_object_get_int(json_member(token, "id")),
-                             spelling_of(json_member(token, "content")), added_flags(token));
+        Json *content = json_member(token, "content");
+        Spelling text = {json_object_get_string(content), (size_t)json_object_get_string_len(content)};
+        vocabulary_set_added(tokenizer, json_object_get_int(json_member(token, "id")), text,
+                             added_flags(token));
     }
     return true;
 }
 
-// Older files write "LEFT RIGHT", and newer ones ["LEFT", "RIGHT"].
-static bool read_merge(Tokenizer *tokenizer, Json *merge, Buffer *scratch, Error *error) {
-    if (json_object_is_type(merge, json_type_string)) {
-        return vocabulary_add_merge_line(tokenizer, spelling_of(merge), scratch, error);
-    }
-    Json *left = json_length(merge) == 2 ? json_object_array_get_idx(merge, 0) : NULL;
-    Json *right = left != NULL ? json_object_array_get_idx(merge, 1) : NULL;
-    if (!json_object_is_type(left, json_type_string) || !json_object_is_type(right, json_type_string)) {
-        return error_set(error, ERROR_INVALID, "a merge is not a pair of strings");
-    }
-    return vocabulary_add_merge(tokenizer, spelling_of(left), spelling_of(right), scratch, error);
-}
-
-static bool read_merges(Tokenizer *tokenizer, const Json *merges, Error *error) {
-    size_t count = json_length(merges);
+static bool read_merges(Tokenizer *tokenizer, const TokenizerFile *file, Error *error) {
+    const ScannedMerge *merges = (const ScannedMerge *)file->merges.data;
+    size_t count = file->merges.length / sizeof *merges;
     bool fine = vocabulary_index(tokenizer, count, error);
     Buffer scratch = {0};
     for (size_t index = 0; fine && index < count; index++) {
-        fine = read_merge(tokenizer, json_object_array_get_idx(merges, index), &scratch, error);
+        ScannedMerge merge = merges[index];
+        fine = merge.right.bytes != NULL
+                   ? vocabulary_add_merge(tokenizer, merge.left, merge.right, &scratch, error)
+                   : vocabulary_add_merge_line(tokenizer, merge.left, &scratch, error);
     }
     buffer_free(&scratch);
     return fine;
 }
 
-static bool read_definition(Tokenizer *tokenizer, const Json *root, Error *error) {
+static bool read_definition(Tokenizer *tokenizer, const TokenizerFile *file, Error *error) {
+    const Json *root = file->root;
     Pipeline pipeline = {.tokenizer = tokenizer, .error = error};
     Json *model = json_member(root, "model");
     if (!check_model(model, error) ||
@@ -228,8 +211,7 @@ static bool read_definition(Tokenizer *tokenizer, const Json *root, Error *error
                          "no ByteLevel pre-tokenizer; only byte-level BPE is supported");
     }
     tokenizer->prefers_whole_words = member_flag(model, "ignore_merges", false);
-    return read_tokens(tokenizer, json_member(model, "vocab"), json_member(root, "added_tokens"), error) &&
-           read_merges(tokenizer, json_member(model, "merges"), error) &&
+    return read_tokens(tokenizer, file, error) && read_merges(tokenizer, file, error) &&
            read_steps(&pipeline, json_member(root, "post_processor"), "processors", read_post_processor);
 }
 
@@ -290,14 +272,15 @@ static bool read_optional(Tokenizer *tokenizer, const char *folder, const char *
 
 Tokenizer *tokenizer_load_folder(const char *folder, Error *error) {
     char *path = text_format(error, "%s/tokenizer.json", folder);
-    Json *root = path != NULL ? json_read_object(path, error) : NULL;
-    Tokenizer *tokenizer = root != NULL ? tokenizer_create(error) : NULL;
+    TokenizerFile file = {0};
+    Tokenizer *tokenizer =
+        path != NULL && tokenizer_file_read(path, &file, error) ? tokenizer_create(error) : NULL;
     bool loaded = tokenizer != NULL &&
-                  (read_definition(tokenizer, root, error) || error_prefix(error, "%s", path)) &&
+                  (read_definition(tokenizer, &file, error) || error_prefix(error, "%s", path)) &&
                   read_optional(tokenizer, folder, "generation_config.json", read_listed_ids, error) &&
                   read_optional(tokenizer, folder, "config.json", read_model_config, error) &&
                   read_optional(tokenizer, folder, "tokenizer_config.json", read_tokenizer_config, error);
-    json_object_put(root);
+    tokenizer_file_free(&file);
     free(path);
     if (!loaded) {
         tokenizer_free(tokenizer);

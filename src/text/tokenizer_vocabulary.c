@@ -212,10 +212,6 @@ const Merge *vocabulary_find_merge(const Tokenizer *tokenizer, int32_t left, int
     return slot->rank != 0 ? slot : NULL;
 }
 
-static int quoted_length(Spelling spelling) {
-    return spelling.length < 60 ? (int)spelling.length : 60;
-}
-
 bool vocabulary_add_merge(Tokenizer *tokenizer, Spelling left, Spelling right, Buffer *scratch,
                           Error *error) {
     buffer_truncate(scratch, 0);

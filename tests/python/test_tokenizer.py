@@ -1,6 +1,7 @@
 """Small vocabularies, trained on the spot, against Hugging Face's `tokenizers`."""
 
 import json
+import random
 
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
@@ -220,3 +221,16 @@ def test_bad_metadata_is_named(probe, tmp_path, trained, key, value, cause):
         tmp_path / "bad.gguf", {name: item for name, item in fields.items() if item is not None}
     )
     assert_refused(run_probe(probe, path, []), path, cause)
+
+
+def test_a_damaged_definition_loads_or_is_refused(probe, tmp_path, trained):
+    generator = random.Random(3)
+    whole = trained.encode()
+    for _ in range(100):
+        at = generator.randrange(generator.choice([2000, len(whole)]))
+        damage = generator.choice(
+            [b"", b'"', b"\\", b"\\u", b"\0", b"\xff", b"[", b"}", b":", b",", b"0", b"9" * 30]
+        )
+        (tmp_path / "tokenizer.json").write_bytes(whole[:at] + damage + whole[at + generator.randrange(3) :])
+        result = run_probe(probe, tmp_path, CORPUS)
+        assert (result.returncode, len(result.stderr.splitlines())) in [(0, 0), (1, 1)], result.stderr
