@@ -6,7 +6,7 @@
 INLINE void prefetch(const uint8_t *bytes, size_t size) {
     UNROLLED
     for (size_t line = 0; line < size; line += 64) {
-        __builtin_prefetch(bytes + line);
+        __builtin_prefetch(bytes + line, 0, 2);
     }
 }
 

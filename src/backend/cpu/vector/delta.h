@@ -56,8 +56,9 @@ INLINE void find_changes(const Recurrence *recurrence, size_t row, Floats change
     }
 }
 
-// S = decay * S + k changes', and the output is S'q.
-INLINE void apply_changes(const Recurrence *recurrence, size_t row, const Floats changes[STRIP_VECTORS]) {
+// S = decay * S + k changes', and the output is S'q. The next strip may be asked of memory meanwhile.
+INLINE void apply_changes(const Recurrence *recurrence, size_t row, const Floats changes[STRIP_VECTORS],
+                          bool prefetches) {
     size_t size = (size_t)recurrence->size;
     const float *keys = recurrence->keys + row * size;
     const float *queries = recurrence->queries + row * size;
@@ -69,8 +70,10 @@ INLINE void apply_changes(const Recurrence *recurrence, size_t row, const Floats
         for (size_t way = 0; way < KEY_WAYS; way++, state += STRIP_SIZE) {
             Floats key = splat(keys[index + way]);
             Floats query = splat(queries[index + way]);
-            __builtin_prefetch(state + size * STRIP_SIZE, 1, 2); // the next strip
-            __builtin_prefetch(state + size * STRIP_SIZE + STRIP_SIZE / 2, 1, 2);
+            if (prefetches) {
+                __builtin_prefetch(state + size * STRIP_SIZE, 1, 2);
+                __builtin_prefetch(state + size * STRIP_SIZE + STRIP_SIZE / 2, 1, 2);
+            }
             UNROLLED
             for (size_t vector = 0; vector < STRIP_VECTORS; vector++) {
                 Floats updated = fused(key, changes[vector], load(state + vector * LANES) * decay);
@@ -89,6 +92,10 @@ static void recur(const Recurrence *recurrence) {
     for (size_t row = 0; row < (size_t)recurrence->row_count; row++) {
         Floats changes[STRIP_VECTORS];
         find_changes(recurrence, row, changes);
-        apply_changes(recurrence, row, changes);
+        if (row == 0) {
+            apply_changes(recurrence, row, changes, true);
+        } else {
+            apply_changes(recurrence, row, changes, false);
+        }
     }
 }
