@@ -5,6 +5,7 @@
 
 // The trials' conversations, as JSON. Their words are ones that no template has.
 #define SAYS(role, text) "{\"role\":\"" role "\",\"content\":\"" text "\"}"
+#define MESSAGES(list) "\"messages\":[" list "]"
 #define QUESTION SAYS("user", "zqAsk")
 #define CALL                                                                                                 \
     "{\"id\":\"zq1234567\",\"type\":\"function\","                                                           \
@@ -89,25 +90,32 @@ static CallForm find_call_form(Trials *trials) {
 static bool takes_effort(Trials *trials, Effort effort) {
     char members[160];
     (void)snprintf(members, sizeof members,
-                   "\"messages\":[" QUESTION "],\"enable_thinking\":true,\"reasoning_effort\":\"%s\"",
+                   MESSAGES(QUESTION) ",\"enable_thinking\":true,\"reasoning_effort\":\"%s\"",
                    effort_name(effort));
     return shows(try_with(trials, members), "zqAsk");
 }
 
-bool traits_discover(ChatTemplate *chat, Error *error) {
+static void find_message_traits(Trials *trials, Traits *traits) {
     // clang-format off
-    static const char SYSTEM[] = "\"messages\":[" SAYS("system", "zqRule") "," QUESTION "]";
-    static const char LATE_SYSTEM[] = "\"messages\":[" SAYS("system", "zqRule") "," QUESTION "," SAYS("system", "zqLate") "]";
-    static const char REPEATED[] = "\"messages\":[" QUESTION "," SAYS("user", "zqMore") "]";
-    static const char PARTS[] = "\"messages\":[{\"role\":\"user\",\"content\":["
-        "{\"type\":\"text\",\"text\":\"zqOne\"},{\"type\":\"text\",\"text\":\"zqTwo\"}]}]";
+    static const char SYSTEM[] = MESSAGES(SAYS("system", "zqRule") "," QUESTION);
+    static const char LATE_SYSTEM[] =
+        MESSAGES(SAYS("system", "zqRule") "," QUESTION "," SAYS("system", "zqLate"));
+    static const char REPEATED[] = MESSAGES(QUESTION "," SAYS("user", "zqMore"));
+    static const char PARTS[] = MESSAGES("{\"role\":\"user\",\"content\":["
+        "{\"type\":\"text\",\"text\":\"zqOne\"},{\"type\":\"text\",\"text\":\"zqTwo\"}]}");
     // clang-format on
+    // If even one question fails, as it does for want of a request's variable, a failure shows nothing.
+    bool untold = !shows(try_with(trials, MESSAGES(QUESTION)), "zqAsk");
+    traits->system = untold || shows(try_with(trials, SYSTEM), "zqRule");
+    traits->late_system = untold || shows(after(try_with(trials, LATE_SYSTEM), "zqAsk"), "zqLate");
+    traits->repeated_roles = untold || shows(try_with(trials, REPEATED), "zqMore");
+    traits->joins_parts = shows(try_with(trials, PARTS), "zqOnezqTwo");
+}
+
+bool traits_discover(ChatTemplate *chat, Error *error) {
     Trials trials = {.chat = chat, .error = error};
     Traits *traits = &chat->traits;
-    traits->system = shows(try_with(&trials, SYSTEM), "zqRule");
-    traits->late_system = shows(after(try_with(&trials, LATE_SYSTEM), "zqAsk"), "zqLate");
-    traits->repeated_roles = shows(try_with(&trials, REPEATED), "zqMore");
-    traits->joins_parts = shows(try_with(&trials, PARTS), "zqOnezqTwo");
+    find_message_traits(&trials, traits);
     traits->several_calls = shows(after(try_with(&trials, CALLING(CALL "," CALL)), "zqValue"), "zqValue");
     traits->calls = find_call_form(&trials);
     for (Effort effort = EFFORT_MINIMAL; effort <= EFFORT_MAX; effort++) {

@@ -79,12 +79,6 @@ static Value operate_on_numbers(Work *work, Operation operation, Value left, Val
     return value_integer(result);
 }
 
-static void push_all(Work *work, List *list, List items) {
-    for (size_t i = 0; i < items.count; i++) {
-        list_push(work, list, items.items[i]);
-    }
-}
-
 static Value add(Work *work, Value left, Value right) {
     if (left.kind == VALUE_STRING) {
         String tail = value_as_string(work, right);
@@ -101,8 +95,8 @@ static Value add(Work *work, Value left, Value right) {
         return value_refuse(work, right, left.kind == VALUE_LIST ? "a list" : "a tuple");
     }
     List sum = {0};
-    push_all(work, &sum, left.list);
-    push_all(work, &sum, right.list);
+    list_push_all(work, &sum, left.list);
+    list_push_all(work, &sum, right.list);
     return value_list(left.kind, sum);
 }
 
@@ -119,7 +113,7 @@ static Value multiply(Work *work, Value left, Value right) {
     }
     List list = {0};
     for (int64_t i = 0; i < times && work_spend(work, 1); i++) {
-        push_all(work, &list, repeated.list);
+        list_push_all(work, &list, repeated.list);
     }
     return value_list(repeated.kind, list);
 }

@@ -133,18 +133,27 @@ Node *parse_primary(Parser *parser) {
     return &parser->spare;
 }
 
+static Node *parse_argument(Parser *parser) {
+    Node node = {.kind = NODE_SPREAD};
+    if (parser->token.kind == TOKEN_NAME && string_is(parser->ahead.text, "=")) {
+        node = (Node){.kind = NODE_KEYWORD, .name = parser_take(parser).text};
+        parser_take(parser);
+    } else if (parser_skip(parser, "*")) {
+        node.operation = OPERATION_MULTIPLY;
+    } else if (parser_skip(parser, "**")) {
+        node.operation = OPERATION_POWER;
+    } else {
+        return parse_expression(parser);
+    }
+    node.right = parse_expression(parser);
+    return parser_node(parser, node);
+}
+
 // What follows a "(".
 static Node *parse_arguments(Parser *parser) {
     Node *first = NULL;
     for (Node **end = &first; has_item(parser, first == NULL, ")");) {
-        if (parser->token.kind == TOKEN_NAME && string_is(parser->ahead.text, "=")) {
-            String name = parser_take(parser).text;
-            parser_take(parser);
-            Node keyword = {.kind = NODE_KEYWORD, .name = name, .right = parse_expression(parser)};
-            end = chain_append(end, parser_node(parser, keyword));
-        } else {
-            end = chain_append(end, parse_expression(parser));
-        }
+        end = chain_append(end, parse_argument(parser));
     }
     return first;
 }

@@ -49,11 +49,26 @@ static Value capture(Work *work, Scope *scope, const Node *statements) {
     return value_string(output);
 }
 
+static void spread_named(Work *work, Call *call, Value given) {
+    if (given.kind != VALUE_DICT) {
+        value_refuse(work, given, "a dict");
+        return;
+    }
+    for (size_t i = 0; i < given.dict.count; i++) {
+        const Entry *entry = &given.dict.entries[i];
+        dict_set(work, &call->named, value_string(value_as_string(work, entry->key)), entry->value);
+    }
+}
+
 static Call evaluate_arguments(Work *work, const Scope *scope, const Node *first) {
     Call call = {0};
     for (const Node *node = first; node != NULL; node = node->next) {
         if (node->kind == NODE_KEYWORD) {
             dict_set(work, &call.named, value_string(node->name), evaluate(work, scope, node->right));
+        } else if (node->kind == NODE_SPREAD && node->operation == OPERATION_POWER) {
+            spread_named(work, &call, evaluate(work, scope, node->right));
+        } else if (node->kind == NODE_SPREAD) {
+            list_push_all(work, &call.positional, value_items(work, evaluate(work, scope, node->right)));
         } else {
             list_push(work, &call.positional, evaluate(work, scope, node));
         }

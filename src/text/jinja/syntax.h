@@ -17,6 +17,7 @@ typedef enum NodeKind {
     NODE_FILTER,    // left | name(items)
     NODE_TEST,      // left is name(items)
     NODE_KEYWORD,   // name=[right], among arguments and parameters
+    NODE_SPREAD,    // *right or **right, among arguments: `operation` tells which
     NODE_NOT,       // not right
     NODE_AND,       // left and right
     NODE_OR,        // left or right

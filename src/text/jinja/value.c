@@ -33,6 +33,12 @@ void list_push(Work *work, List *list, Value item) {
     }
 }
 
+void list_push_all(Work *work, List *list, List items) {
+    for (size_t i = 0; i < items.count; i++) {
+        list_push(work, list, items.items[i]);
+    }
+}
+
 static void dict_push(Work *work, Dict *dict, Value key, Value value) {
     Entry *entries = make_room(work, dict->entries, dict->count, &dict->capacity, sizeof *entries);
     if (entries != NULL) {

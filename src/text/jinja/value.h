@@ -141,6 +141,7 @@ bool value_equals(Work *work, Value left, Value right);
 int value_compare(Work *work, Value left, Value right);
 
 void list_push(Work *work, List *list, Value item);
+void list_push_all(Work *work, List *list, List items);
 
 // NULL if the key is absent.
 Value *dict_find(Work *work, Dict dict, Value key);

@@ -10,11 +10,11 @@
 #include "base/error.h"
 
 enum {
-    JINJA_MAX_DEPTH = 400,       // of blocks, expressions, macro calls and values together
-    JINJA_MAX_STEPS = 50000000,  // about a second; counted, so that the outcome never depends on the machine
-    JINJA_BYTES_PER_STEP = 16,   // for copying, comparing and searching
-    JINJA_MAX_STRING = 64 << 20, // the output is a string too
-    JINJA_MAX_MEMORY = 1024 << 20, // nothing is freed before the end
+    JINJA_MAX_DEPTH = 400,        // of blocks, expressions, macro calls and values together
+    JINJA_MAX_STEPS = 50000000,   // about a second; counted, so that the outcome never depends on the machine
+    JINJA_BYTES_PER_STEP = 16,    // for copying, comparing and searching
+    JINJA_MAX_STRING = 32 << 20,  // the output is a string too
+    JINJA_MAX_MEMORY = 512 << 20, // nothing is freed before the end
 };
 
 typedef struct WorkBlock WorkBlock;
