@@ -44,6 +44,9 @@ file(GLOB SEED_SOURCES CONFIGURE_DEPENDS tools/seeded/*.c)
 add_executable(dunlin-seed ${SEED_SOURCES})
 target_link_libraries(dunlin-seed PRIVATE dunlin_core)
 
+add_executable(dunlin-bandwidth tools/bandwidth/main.c)
+target_link_libraries(dunlin-bandwidth PRIVATE dunlin_core)
+
 if(DUNLIN_TESTS)
     enable_testing()
     include(cmake/tests.cmake)

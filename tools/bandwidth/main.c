@@ -1,0 +1,61 @@
+// dunlin-bandwidth measures how fast some threads read memory. No engine can decode faster than that.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/pool.h"
+
+enum {
+    PIECE_SIZE = 1 << 20,
+    PIECE_COUNT = 4096, // far more than any cache holds
+    PASSES = 9,
+    MAX_THREADS = 1024,
+};
+
+static void fill_piece(void *pieces, int piece, int worker) {
+    (void)worker;
+    memset((char *)pieces + (size_t)piece * PIECE_SIZE, 1, PIECE_SIZE);
+}
+
+// The C library's search for a byte that is not there is a tuned vector loop on every processor.
+static void read_piece(void *pieces, int piece, int worker) {
+    (void)worker;
+    const void *volatile found = memchr((const char *)pieces + (size_t)piece * PIECE_SIZE, 0, PIECE_SIZE);
+    (void)found;
+}
+
+static int compare_rates(const void *first, const void *second) {
+    double difference = *(const double *)first - *(const double *)second;
+    return (difference > 0) - (difference < 0);
+}
+
+int main(int count, char **arguments) {
+    long threads = count == 2 ? strtol(arguments[1], NULL, 10) : 0;
+    if (threads < 1 || threads > MAX_THREADS) {
+        fprintf(stderr, "usage: dunlin-bandwidth THREADS\n");
+        return EXIT_FAILURE;
+    }
+    Error error;
+    size_t size = (size_t)PIECE_COUNT * PIECE_SIZE;
+    Pool *pool = pool_create((int)threads, &error);
+    void *pieces = pool != NULL ? memory_map(size, &error) : NULL;
+    if (pieces == NULL) {
+        fprintf(stderr, "dunlin-bandwidth: %s\n", error.message);
+        pool_free(pool);
+        return EXIT_FAILURE;
+    }
+    pool_run(pool, PIECE_COUNT, fill_piece, pieces);
+    double rates[PASSES];
+    for (int pass = 0; pass < PASSES; pass++) {
+        double start = clock_seconds();
+        pool_run(pool, PIECE_COUNT, read_piece, pieces);
+        rates[pass] = (double)size / (clock_seconds() - start) / 1e9;
+    }
+    qsort(rates, PASSES, sizeof *rates, compare_rates);
+    printf("%.1f GB/s (%.1f to %.1f)\n", rates[PASSES / 2], rates[0], rates[PASSES - 1]);
+    memory_unmap(pieces, size);
+    pool_free(pool);
+    return EXIT_SUCCESS;
+}
