@@ -120,6 +120,17 @@ static void keep_snapshot(Scheduler *scheduler, const Sequence *sequence, Snapsh
     }
 }
 
+// A long conversation resumes far past its system prompt, whose snapshot the next conversation will want.
+static void keep_marked_snapshots(Scheduler *scheduler, const Sequence *sequence) {
+    for (int index = 0; index < sequence->marked_stops; index++) {
+        int stop = sequence->stops[index];
+        if (stop < sequence->trail.tip->end + PAGE_TOKENS) {
+            keep_snapshot(scheduler, sequence,
+                          cache_find_snapshot(&scheduler->cache, &sequence->trail, sequence->tokens, stop));
+        }
+    }
+}
+
 static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match) {
     Cache *cache = &scheduler->cache;
     if (!sequence->resumed) {
@@ -130,14 +141,7 @@ static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match)
                       &scheduler->failure)) {
         return false;
     }
-    // A long conversation resumes far past its system prompt, whose snapshot the next conversation will want.
-    for (int index = 0; index < sequence->marked_stops; index++) {
-        int stop = sequence->stops[index];
-        if (stop < match->length) {
-            keep_snapshot(scheduler, sequence,
-                          cache_find_snapshot(cache, &sequence->trail, sequence->tokens, stop));
-        }
-    }
+    keep_marked_snapshots(scheduler, sequence);
     keep_snapshot(scheduler, sequence, match->snapshot);
     // Where two prompts part, a third is likely to.
     if (match->matched - match->length >= PAGE_TOKENS && match->matched < sequence->first_generated) {
@@ -244,6 +248,7 @@ bool admission_publish(Scheduler *scheduler, Sequence *sequence, bool with_snaps
 
 void admission_release(Scheduler *scheduler, Sequence *sequence) {
     if (sequence->restore_goal == 0) {
+        keep_marked_snapshots(scheduler, sequence);
         spill_refresh(scheduler->spill, &sequence->trail, sequence->stamp);
     }
     sequence->restore_goal = 0;

@@ -1,0 +1,117 @@
+// The memory plan, and the pacing of prompts. Both are plain arithmetic.
+#include "backend/step.h"
+#include "base/random.h"
+#include "engine/pace.h"
+#include "engine/plan.h"
+#include "support/testing.h"
+
+#define MEBIBYTES(count) ((size_t)(count) << 20)
+
+// Qwen3.8-27B in the Q4_K_M mix, on a card, with f16 keys and values.
+static PlanInput big_hybrid(void) {
+    size_t weights = 16500000000;
+    return (PlanInput){
+        .device_memory = MEBIBYTES(80 << 10),
+        .host_memory = MEBIBYTES(32 << 10),
+        .weights = weights,
+        .scratch = MEBIBYTES(640),
+        .draft = weights / 12,
+        .page_size = MEBIBYTES(2),
+        .state_size = MEBIBYTES(150),
+        .context = 262144,
+        .sequences = 8,
+    };
+}
+
+static void test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context(void **state) {
+    (void)state;
+    PlanInput input = big_hybrid();
+    input.max_memory = MEBIBYTES(22 << 10);
+    MemoryPlan plan;
+    Error error = {0};
+    assert_succeeds(plan_memory(&input, &plan, &error), &error);
+    print_message("%s\n", plan.summary);
+    assert_true(plan.context >= 65536);
+    assert_true(plan.slot_count >= 4);
+}
+
+static void test_a_model_that_does_not_fit_gets_its_budget_told(void **state) {
+    (void)state;
+    PlanInput input = big_hybrid();
+    input.max_memory = MEBIBYTES(12 << 10);
+    MemoryPlan plan;
+    Error error = {0};
+    assert_false(plan_memory(&input, &plan, &error));
+    assert_int_equal(error.kind, ERROR_MEMORY);
+    assert_message_has(&error, "does not fit --max-memory");
+    assert_message_has(&error, "of 12.00G: weights 15.37G");
+}
+
+static void test_every_plan_stays_inside_its_budget(void **state) {
+    (void)state;
+    Random random = {1};
+    int fitting = 0;
+    for (int round = 0; round < 20000; round++) {
+        PlanInput input = {
+            .device_memory = MEBIBYTES(1 + random_below(&random, 40000)),
+            .host_memory = MEBIBYTES(random_below(&random, 2) * 16000),
+            .shares_memory = random_below(&random, 2),
+            .weights = MEBIBYTES(random_below(&random, 20000)),
+            .scratch = MEBIBYTES(random_below(&random, 500)),
+            .page_size = (size_t)(1 + random_below(&random, 8 << 20)),
+            .state_size = MEBIBYTES(random_below(&random, 2) * random_below(&random, 200)),
+            .context = 2 + random_below(&random, 1 << random_below(&random, 21)),
+            .sequences = 1 + random_below(&random, 16),
+            .max_memory = MEBIBYTES(random_below(&random, 2) * random_below(&random, 40000)),
+        };
+        MemoryPlan plan;
+        Error error;
+        if (!plan_memory(&input, &plan, &error)) {
+            continue;
+        }
+        fitting++;
+        size_t states = (size_t)plan.snapshot_count * (input.state_size + input.page_size);
+        size_t size = input.weights + input.scratch + (input.host_memory > 0 ? 0 : states) +
+                      (size_t)plan.page_count * input.page_size + (size_t)plan.slot_count * input.state_size;
+        assert_true(size <= input.device_memory && (input.max_memory == 0 || size <= input.max_memory));
+        assert_in_range(plan.context, 2, input.context);
+        assert_true(plan.context <= plan.page_count * PAGE_TOKENS);
+        assert_in_range(plan.slot_count, 1, input.sequences);
+        assert_true(plan.snapshot_count >= 2);
+    }
+    assert_true(fitting > 5000);
+}
+
+// A made-up device, whose steps cost a pass over the weights and then so much a row.
+static double settle(Pace *pace, bool streaming, double pass_seconds, double row_seconds) {
+    double seconds = 0;
+    pace_record(pace, 0, false, pass_seconds);
+    for (int step = 0; step < 20; step++) {
+        double work = pace_allowance(pace, streaming);
+        seconds = pass_seconds + work * row_seconds;
+        pace_record(pace, work, true, seconds);
+    }
+    return seconds;
+}
+
+static void test_steps_settle_at_a_length_that_suits_the_device(void **state) {
+    (void)state;
+    const Pace start = {.seconds_per_work = 0.1};
+    Pace pace = start;
+    assert_float_equal(settle(&pace, true, 0.06, 0.02), 0.4, 0.01);
+    assert_float_equal(settle(&pace, false, 0.06, 0.02), 2.0, 0.01);
+    pace = start;
+    assert_float_equal(settle(&pace, true, 0.006, 0.0001), 0.06, 0.001);
+    pace = start;
+    assert_float_equal(settle(&pace, true, 1.0, 0.1), 2.0, 0.01);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context),
+        cmocka_unit_test(test_a_model_that_does_not_fit_gets_its_budget_told),
+        cmocka_unit_test(test_every_plan_stays_inside_its_budget),
+        cmocka_unit_test(test_steps_settle_at_a_length_that_suits_the_device),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

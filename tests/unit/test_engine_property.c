@@ -1,0 +1,299 @@
+// Random arrivals, cancellations, evictions and restarts change no reply.
+//
+// Tokens alone would hide a small error, so every row of logits is compared with the one that the request got
+// alone on a cold engine. On a processor they are the same bits. On a GPU that holds for uncached requests,
+// and the others are held to a tolerance, on the cold run's tokens.
+//
+//     test_engine_property [SEEDS]
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/noise.h"
+#include "base/numbers.h"
+#include "base/random.h"
+#include "support/fixtures.h"
+#include "support/spy.h"
+#include "support/testing.h"
+
+enum {
+    CONTEXT = 384,
+    VOCABULARY = 320,
+    MOST_ASKS = 24,
+    MOST_REPLY = 70,
+    MOST_ARRIVALS = 20, // in one life of an engine
+    LIVES = 3,
+};
+
+static const double GPU_HIT_TOLERANCE = 2e-2;
+static int seed_count = 3;
+
+typedef struct Ask {
+    int32_t tokens[CONTEXT];
+    int32_t marks[3];
+    Request request;
+    HeardReply cold;
+    float logits[MOST_REPLY][VOCABULARY];
+    int32_t drawn[MOST_REPLY];
+} Ask;
+
+typedef struct Arrival {
+    const Ask *ask;
+    HeardReply reply;
+    bool cancelled;
+} Arrival;
+
+typedef struct Tally {
+    int sources[3];
+    int cancelled;
+    int recomputed; // runs of several generated rows: a sequence that had lost its pages
+    int mixed_steps;
+} Tally;
+
+typedef struct World {
+    const char *model;
+    TestBackend backend;
+    KvFormat kv_format;
+    Random random;
+    Ask asks[MOST_ASKS];
+    int ask_count;
+    int arrival_goal;
+    int longest_reply;
+    bool recording;
+
+    Engine *engine;
+    Arrival arrivals[MOST_ARRIVALS];
+    int arrival_count;
+    Tally tally;
+    double worst_error;
+} World;
+
+// ---- Watching the logits ----
+
+static void compare_row(World *world, const Ask *ask, int index, const float *logits, int32_t *token) {
+    if (world->backend.device == TEST_PROCESSOR || ask->request.uncached) {
+        const void *bits = logits;
+        spy_expect(memcmp(bits, (const void *)ask->logits[index], sizeof ask->logits[index]) == 0,
+                   "logits have the bits of a cold run");
+        return;
+    }
+    world->worst_error = fmax(world->worst_error, relative_error(logits, ask->logits[index], VOCABULARY));
+    *token = ask->drawn[index];
+}
+
+// Each ask has a seed of its own, so the noise tells which token of which ask this is.
+static void on_output(void *context, const Sampling *sampling, const float *logits, int count,
+                      int32_t *token) {
+    World *world = context;
+    spy_expect(count == VOCABULARY, "the fixture's vocabulary is known");
+    for (Ask *ask = world->asks; ask < world->asks + world->ask_count; ask++) {
+        const Request *request = &ask->request;
+        for (int index = 0; index < request->max_tokens; index++) {
+            if (sampling->noise_key != noise_key(request->seed, 0, request->token_count + index)) {
+                continue;
+            }
+            if (world->recording) {
+                memcpy(ask->logits[index], logits, sizeof ask->logits[index]);
+                ask->drawn[index] = *token;
+            } else {
+                compare_row(world, ask, index, logits, token);
+            }
+            return;
+        }
+    }
+    spy_expect(false, "the noise is keyed by the seed and the place");
+}
+
+// ---- Conversations ----
+
+static int pick(World *world, int bound) {
+    return random_below(&world->random, bound);
+}
+
+// A new conversation, the next turn of one, an edit of one, or the same prompt again. Returns its length.
+static int write_prompt(World *world, Ask *ask) {
+    int kind = ask == world->asks ? 0 : pick(world, 6);
+    const Ask *earlier = &world->asks[kind > 0 ? pick(world, (int)(ask - world->asks)) : 0];
+    int length = 0;
+    if (kind > 0) {
+        length = earlier->request.token_count;
+        memcpy(ask->tokens, earlier->tokens, sizeof ask->tokens);
+        ask->marks[0] = earlier->marks[0];
+    }
+    if (kind == 1) {
+        memcpy(ask->marks, earlier->marks, sizeof ask->marks);
+        return length;
+    }
+    if (kind == 2 || length + earlier->cold.count > CONTEXT - 2 * MOST_REPLY) {
+        length = pick(world, min_int(length, CONTEXT - 2 * MOST_REPLY) + 1);
+    } else if (kind > 2) {
+        memcpy(ask->tokens + length, earlier->cold.tokens, (size_t)earlier->cold.count * sizeof(int32_t));
+        length += earlier->cold.count;
+    }
+    ask->marks[1] = length;
+    int added = 1 + pick(world, kind == 0 ? 2 * MOST_REPLY : MOST_REPLY - 1);
+    // Lengths at and around the edge of a page are where mistakes live.
+    if (pick(world, 3) == 0 && added > PAGE_TOKENS + 1) {
+        added -= (length + added) % PAGE_TOKENS + pick(world, 3) - 1;
+    }
+    random_tokens(random_next(&world->random), ask->tokens + length, added);
+    ask->marks[0] = kind == 0 ? added / 2 : ask->marks[0];
+    ask->marks[2] = length + added - pick(world, 5);
+    return length + added;
+}
+
+static SpyOptions spy_options(World *world) {
+    return (SpyOptions){
+        .engine = {.max_context = CONTEXT, .kv_format = world->kv_format},
+        .backend = &world->backend,
+        .rows = 192,
+        .context = world,
+        .on_output = on_output,
+    };
+}
+
+static void add_ask(World *world) {
+    Ask *ask = &world->asks[world->ask_count];
+    *ask = (Ask){0};
+    int length = write_prompt(world, ask);
+    Request *request = &ask->request;
+    *request =
+        plain_request(ask->tokens, length, min_int(1 + pick(world, world->longest_reply), CONTEXT - length));
+    request->marks = ask->marks;
+    request->mark_count = pick(world, 4) > 0 ? 3 : 0;
+    request->seed = (uint64_t)++world->ask_count;
+    request->ignore_eos = pick(world, 2);
+    request->uncached = pick(world, 6) == 0;
+    if (pick(world, 3) > 0) {
+        request->sampling = (SamplingSettings){1.5F, 40, 0.95F, 0.01F, 1.1F, 0.3F, 0.1F};
+    }
+    SpyOptions options = spy_options(world);
+    Engine *engine = spy_open(fixture_path("%s", world->model).text, &options);
+    ask->cold = reply_to(engine, *request);
+    spy_close(engine);
+}
+
+// ---- Lives ----
+
+static void arrive(World *world) {
+    Arrival *arrival = &world->arrivals[world->arrival_count++];
+    *arrival = (Arrival){.ask = &world->asks[pick(world, world->ask_count)]};
+    reply_start(world->engine, arrival->ask->request, &arrival->reply);
+}
+
+static bool on_step(void *context, const Step *step) {
+    World *world = context;
+    const Run *first = &step->runs[0];
+    world->tally.mixed_steps += first->kind != step->runs[step->run_count - 1].kind;
+    for (const Run *run = first; run < first + step->run_count; run++) {
+        world->tally.recomputed += run->kind == RUN_GENERATED && run->row_count > 5;
+    }
+    while (world->arrival_count < world->arrival_goal && pick(world, 5) == 0) {
+        arrive(world);
+    }
+    if (pick(world, 25) == 0) {
+        Arrival *arrival = &world->arrivals[pick(world, world->arrival_count)];
+        arrival->cancelled = true;
+        reply_cancel(world->engine, &arrival->reply);
+    }
+    return true;
+}
+
+static void check_arrival(World *world, const Arrival *arrival) {
+    const HeardReply *reply = &arrival->reply;
+    const HeardReply *cold = &arrival->ask->cold;
+    assert_true(reply->ended);
+    world->tally.sources[reply->ending.reuse.source]++;
+    if (reply->ending.reason == END_CANCELLED) {
+        assert_true(arrival->cancelled);
+        assert_in_range(reply->count, 0, cold->count);
+        assert_memory_equal(reply->tokens, cold->tokens, (size_t)reply->count * sizeof(int32_t));
+        world->tally.cancelled++;
+        return;
+    }
+    assert_same_reply(reply, cold);
+    const Timings *timings = &reply->ending.timings;
+    assert_int_equal(timings->cache_n + timings->prompt_n, arrival->ask->request.token_count);
+}
+
+static void live(World *world, const char *folder) {
+    SpyOptions options = spy_options(world);
+    options.on_step = on_step;
+    options.rows = world->backend.device == TEST_PROCESSOR ? 24 + pick(world, 100) : 80 + pick(world, 100);
+    options.generated_rows = 8 + pick(world, 9);
+    options.engine.threads = 1 + pick(world, 2);
+    options.engine.max_sequences = 2 + pick(world, 5);
+    options.engine.max_pages = CONTEXT / PAGE_TOKENS + (pick(world, 3) > 0 ? 0 : pick(world, 40));
+    options.engine.max_saved_states = 2 + pick(world, 6);
+    options.engine.cache_folder = folder;
+    options.engine.max_cache_disk = pick(world, 3) == 0 ? 600 << 10 : 0;
+    world->engine = spy_open(fixture_path("%s", world->model).text, &options);
+    world->arrival_count = 0;
+    while (world->arrival_count < world->arrival_goal) {
+        arrive(world);
+        spy_settle(world->engine);
+    }
+    spy_close(world->engine);
+    for (int index = 0; index < world->arrival_count; index++) {
+        check_arrival(world, &world->arrivals[index]);
+    }
+}
+
+static void test_world(void **state) {
+    World *world = *state;
+    bool slow = world->backend.device == TEST_LOCKSTEP;
+    world->arrival_goal = slow ? MOST_ARRIVALS / 3 : MOST_ARRIVALS;
+    world->longest_reply = slow ? MOST_REPLY / 5 : MOST_REPLY;
+    for (int seed = 1; seed <= (slow ? divide_up(seed_count, 3) : seed_count); seed++) {
+        world->random.state = (uint64_t)seed;
+        world->ask_count = 0;
+        world->recording = true;
+        while (world->ask_count < (slow ? MOST_ASKS / 4 : MOST_ASKS)) {
+            add_ask(world);
+        }
+        world->recording = false;
+        // All worlds share one folder, as the models and back ends of one user do.
+        for (int life = 0; life < LIVES; life++) {
+            live(world, scratch_path("cache").text);
+        }
+    }
+    const Tally *tally = &world->tally;
+    print_message("cold %d, from memory %d, from disk %d, cancelled %d, recomputed %d, worst error %.2g\n",
+                  tally->sources[REUSE_NONE], tally->sources[REUSE_MEMORY], tally->sources[REUSE_DISK],
+                  tally->cancelled, tally->recomputed, world->worst_error);
+    assert_true(world->worst_error < GPU_HIT_TOLERANCE);
+    assert_true(tally->sources[REUSE_MEMORY] > 0 && tally->sources[REUSE_DISK] > 0 && tally->mixed_steps > 0);
+    assert_true(slow || tally->cancelled > 0);
+}
+
+int main(int argc, char **argv) {
+    seed_count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : seed_count;
+    static const struct {
+        const char *model;
+        KvFormat kv_format;
+    } cases[] = {{"qwen3_5.gguf", KV_F16}, {"llama.gguf", KV_F16}};
+    TestBackend backends[TEST_BACKEND_LIMIT];
+    int backend_count = test_backends_list(backends);
+    int failures = 0;
+    for (int index = 0; index < backend_count; index++) {
+        // The engine treats all instruction sets alike, so the last will do.
+        if (index + 1 < backend_count && backends[index + 1].device == backends[index].device) {
+            continue;
+        }
+        for (size_t number = 0; number < (backends[index].device == TEST_LOCKSTEP ? 1 : COUNT_OF(cases));
+             number++) {
+            World *world = must_allocate(1, sizeof *world);
+            world->model = cases[number].model;
+            world->kv_format = cases[number].kv_format;
+            world->backend = backends[index];
+            char name[96];
+            (void)snprintf(name, sizeof name, "%s/%s%s", world->backend.name, world->model,
+                           world->kv_format == KV_INT8 ? "/int8" : "");
+            const struct CMUnitTest tests[] = {
+                {.name = name, .test_func = test_world, .initial_state = world}};
+            failures += cmocka_run_group_tests(tests, NULL, NULL);
+            free(world);
+        }
+    }
+    return failures;
+}

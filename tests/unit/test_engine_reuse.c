@@ -1,0 +1,147 @@
+// How much of a prompt is reused, from where, and what the log says of it.
+#include <string.h>
+
+#include "support/fixtures.h"
+#include "support/spy.h"
+#include "support/testing.h"
+
+enum {
+    LONG = 5000,
+    HEADER = 5,
+};
+
+static const char HYBRID[] = "qwen3_5.gguf";
+static const char PLAIN[] = "llama.gguf";
+
+static int32_t tokens[LONG];
+
+static Engine *open_model(const char *name, EngineOptions options) {
+    random_tokens(1, tokens, LONG);
+    return spy_open(fixture_path("%s", name).text, &(SpyOptions){.engine = options});
+}
+
+static HeardReply ask(Engine *engine, int length, const int32_t *marks, int mark_count) {
+    Request request = plain_request(tokens, length, 20);
+    request.marks = marks;
+    request.mark_count = mark_count;
+    return reply_to(engine, request);
+}
+
+static void assert_reuse(HeardReply reply, int reused, const char *words) {
+    Error line;
+    ending_describe(&reply.ending, line.message, sizeof line.message);
+    assert_message_has(&line, words);
+    assert_int_equal(reply.ending.timings.cache_n, reused);
+}
+
+static void test_a_hit_equals_a_cold_run_around_the_edge_of_a_page(void **state) {
+    bool recurrent = *state == HYBRID;
+    for (int length = 63; length <= 66; length++) {
+        char name[] = {recurrent ? 'h' : 'p', (char)('a' + length - 63), '\0'};
+        Path folder = scratch_path(name);
+        Engine *engine = open_model(*state, (EngineOptions){.cache_folder = folder.text});
+        HeardReply cold = ask(engine, length, NULL, 0);
+        HeardReply warm = ask(engine, length, NULL, 0);
+        spy_close(engine);
+        engine = open_model(*state, (EngineOptions){.cache_folder = folder.text});
+        HeardReply restarted = ask(engine, length, NULL, 0);
+        spy_close(engine);
+
+        assert_reuse(cold, 0, "the rest is new");
+        assert_reuse(warm, length - 1, "from memory (the whole prompt");
+        assert_reuse(restarted, recurrent ? length - 1 : (length - 1) / PAGE_TOKENS * PAGE_TOKENS,
+                     "from disk");
+        assert_same_reply(&warm, &cold);
+        assert_same_reply(&restarted, &cold);
+    }
+}
+
+static void test_the_next_turn_computes_only_what_is_new(void **state) {
+    Engine *engine = open_model(*state, (EngineOptions){0});
+    HeardReply reply = ask(engine, 300, (int32_t[]){300 - HEADER}, 1);
+    memcpy(tokens + 300, reply.tokens, (size_t)reply.count * sizeof *tokens);
+    assert_reuse(ask(engine, 400, NULL, 0), 300 + reply.count - 1, "the rest is new");
+
+    // The template renders the reply in another way, as it does when it drops the thinking.
+    tokens[298]++;
+    assert_reuse(ask(engine, 400, NULL, 0), *state == HYBRID ? 300 - HEADER : 298,
+                 "differs from a cached prompt at token 298");
+    spy_close(engine);
+}
+
+static void test_a_long_conversation_does_not_push_out_its_system_prompt(void **state) {
+    (void)state;
+    Engine *engine = open_model(HYBRID, (EngineOptions){.max_saved_states = 7});
+    for (int length = 300; length < 1300; length += 100) {
+        ask(engine, length, (int32_t[]){100, 210, length - 40, length - HEADER}, 4);
+    }
+    tokens[215]++;
+    assert_int_equal(ask(engine, 300, NULL, 0).ending.timings.cache_n, 210);
+    tokens[105]++;
+    assert_int_equal(ask(engine, 300, NULL, 0).ending.timings.cache_n, 100);
+    spy_close(engine);
+}
+
+static void test_a_state_is_saved_where_prompts_branch_and_within_long_ones(void **state) {
+    (void)state;
+    Engine *engine = open_model(HYBRID, (EngineOptions){0});
+    ask(engine, LONG, NULL, 0);
+    tokens[4500]++;
+    assert_reuse(ask(engine, 4600, NULL, 0), 4096, "4500 match, but no later state was saved");
+    tokens[4500]++;
+    assert_reuse(ask(engine, 4600, NULL, 0), 4500, "differs from a cached prompt at token 4500");
+    spy_close(engine);
+}
+
+static void test_requests_that_share_a_cold_prefix_read_it_once(void **state) {
+    Engine *engine = open_model(*state, (EngineOptions){0});
+    HeardReply replies[4];
+    for (int index = 0; index < 4; index++) {
+        tokens[2000] = index;
+        reply_start(engine, plain_request(tokens, 2010, 1), &replies[index]);
+    }
+    spy_close(engine);
+    assert_in_range(spy_row_count(), 2000 + 4 * 10, 2000 + 4 * (10 + PAGE_TOKENS));
+}
+
+static void test_what_memory_has_lost_comes_from_the_disk(void **state) {
+    Path folder = scratch_path("evicted");
+    EngineOptions options = {.cache_folder = folder.text, .max_pages = 12};
+    Engine *engine = open_model(*state, options);
+    HeardReply cold = ask(engine, 321, NULL, 0);
+    spy_close(engine);
+    engine = open_model(*state, options);
+    assert_reuse(ask(engine, 321, NULL, 0), 320, "from disk");
+    assert_reuse(ask(engine, 321, NULL, 0), 320, "from memory");
+    reply_to(engine, plain_request(tokens + 1, 380, 1));
+    HeardReply again = ask(engine, 321, NULL, 0);
+    assert_reuse(again, 320, "from disk");
+    assert_same_reply(&again, &cold);
+    spy_close(engine);
+}
+
+static void test_an_uncached_request_neither_takes_nor_leaves(void **state) {
+    Engine *engine = open_model(*state, (EngineOptions){0});
+    Request request = plain_request(tokens, 200, 5);
+    request.uncached = true;
+    reply_to(engine, request);
+    assert_reuse(ask(engine, 200, NULL, 0), 0, "the rest is new");
+    assert_reuse(reply_to(engine, request), 0, "asked for none");
+    spy_close(engine);
+}
+
+#define ON_BOTH_MODELS(test)                                                                                 \
+    cmocka_unit_test_prestate(test, (void *)HYBRID), cmocka_unit_test_prestate(test, (void *)PLAIN)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ON_BOTH_MODELS(test_a_hit_equals_a_cold_run_around_the_edge_of_a_page),
+        ON_BOTH_MODELS(test_the_next_turn_computes_only_what_is_new),
+        cmocka_unit_test(test_a_long_conversation_does_not_push_out_its_system_prompt),
+        cmocka_unit_test(test_a_state_is_saved_where_prompts_branch_and_within_long_ones),
+        ON_BOTH_MODELS(test_requests_that_share_a_cold_prefix_read_it_once),
+        ON_BOTH_MODELS(test_what_memory_has_lost_comes_from_the_disk),
+        ON_BOTH_MODELS(test_an_uncached_request_neither_takes_nor_leaves),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
