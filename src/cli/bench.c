@@ -1,3 +1,4 @@
+// `dunlin bench`: the tests that can be asked for, and the reports.
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -247,15 +248,15 @@ static const Flag bench_flags[] = {
 
 static const FlagGroup bench_groups[] = {
     {"Measuring", bench_flags, 0},
-    {"The model", model_flags, offsetof(BenchOptions, model)},
-    {"Running it", engine_flags, offsetof(BenchOptions, model)},
+    {"Model", model_flags, offsetof(BenchOptions, model)},
+    {"Engine", engine_flags, offsetof(BenchOptions, model)},
     {0},
 };
 
 const Verb bench_verb = {
     .name = "bench",
     .operands = "MODEL [TEST...]",
-    .summary = "Measure a model's speed on this machine",
+    .summary = "Measure a model's speed on this machine.",
     .examples = "  dunlin bench MODEL                  the same as prompt:512 decode:128\n"
                 "  dunlin bench MODEL decode:64@8K     64 tokens after 8,192; any test takes an @DEPTH\n"
                 "  dunlin bench MODEL prompt:4K        reading a new prompt\n"

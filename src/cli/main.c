@@ -10,7 +10,7 @@ enum {
 };
 
 static const Verb *const verbs[] = {
-    &run_verb, &serve_verb, &pull_verb, &ls_verb, &rm_verb, &bench_verb, NULL,
+    &run_verb, &serve_verb, &pull_verb, &ls_verb, &rm_verb, &bench_verb, &cache_verb, NULL,
 };
 
 static const Verb *find_verb(const char *name) {

@@ -22,3 +22,4 @@ extern const Verb pull_verb;
 extern const Verb ls_verb;
 extern const Verb rm_verb;
 extern const Verb bench_verb;
+extern const Verb cache_verb;

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/buffer.h"
-#include "base/file.h"
 
 // Where a model's makers leave their advice. Either or both may be NULL.
 typedef struct Advice {
@@ -65,13 +64,6 @@ static SamplingSettings recommended_sampling(const Checkpoint *checkpoint, const
     return settings;
 }
 
-const char *facts_model_name(const Checkpoint *checkpoint) {
-    Error ignored;
-    const Metadata *metadata = checkpoint_metadata(checkpoint);
-    const char *name = metadata != NULL ? metadata_text(metadata, "general.name", &ignored) : NULL;
-    return name != NULL && name[0] != '\0' ? name : path_name(checkpoint_path(checkpoint));
-}
-
 static bool is_seeded(const Checkpoint *checkpoint) {
     Error ignored;
     const Metadata *metadata = checkpoint_metadata(checkpoint);
@@ -82,7 +74,7 @@ static bool is_seeded(const Checkpoint *checkpoint) {
 EngineFacts facts_gather(const Runtime *runtime) {
     const ModelDescription *description = &runtime->description;
     return (EngineFacts){
-        .name = facts_model_name(runtime->checkpoint),
+        .name = runtime->name,
         .family = description->family,
         .backend = runtime->backend->name,
         .notice = runtime->device.notice,

@@ -5,6 +5,3 @@
 
 // The result borrows from the runtime.
 EngineFacts facts_gather(const Runtime *runtime);
-
-// Borrowed from the checkpoint.
-const char *facts_model_name(const Checkpoint *checkpoint);

@@ -14,15 +14,15 @@ enum {
     CACHED_TOKENS = 32768,
 };
 
-typedef struct SizeText {
-    char text[24];
-} SizeText;
-
-static SizeText size_text(size_t size) {
-    SizeText result;
-    bool large = size >= (size_t)1 << 30;
-    (void)snprintf(result.text, sizeof result.text, large ? "%.2fG" : "%.0fM",
-                   (double)size / (large ? 0x1p30 : 0x1p20));
+SpeltSize spell_size(size_t size) {
+    SpeltSize result;
+    if (size >= (size_t)1 << 30) {
+        (void)snprintf(result.text, sizeof result.text, "%.2fG", (double)size / 0x1p30);
+    } else if (size >= (size_t)10 << 20) {
+        (void)snprintf(result.text, sizeof result.text, "%zuM", size >> 20);
+    } else {
+        (void)snprintf(result.text, sizeof result.text, "%zu%s", (size + 1023) >> 10, size > 0 ? "K" : "");
+    }
     return result;
 }
 
@@ -54,19 +54,19 @@ static size_t planned_size(const PlanInput *input, const MemoryPlan *plan) {
 static void summarize(const PlanInput *input, size_t budget, MemoryPlan *plan) {
     char draft[48] = "";
     if (input->draft > 0) {
-        (void)snprintf(draft, sizeof draft, ", room for a draft %s", size_text(input->draft).text);
+        (void)snprintf(draft, sizeof draft, ", room for a draft %s", spell_size(input->draft).text);
     }
     plan->size = planned_size(input, plan);
     (void)snprintf(plan->summary, sizeof plan->summary,
                    "%s of %s: weights %s%s, scratch %s, keys and values %s (%lld tokens), %d live %s %s, "
                    "%d saved states %s%s",
-                   size_text(plan->size).text, size_text(budget).text, size_text(input->weights).text, draft,
-                   size_text(input->scratch).text,
-                   size_text((size_t)plan->page_count * input->page_size).text,
+                   spell_size(plan->size).text, spell_size(budget).text, spell_size(input->weights).text,
+                   draft, spell_size(input->scratch).text,
+                   spell_size((size_t)plan->page_count * input->page_size).text,
                    (long long)plan->page_count * PAGE_TOKENS, plan->slot_count,
                    plan->slot_count == 1 ? "sequence" : "sequences",
-                   size_text((size_t)plan->slot_count * input->state_size).text, plan->snapshot_count,
-                   size_text((size_t)plan->snapshot_count * snapshot_size(input)).text,
+                   spell_size((size_t)plan->slot_count * input->state_size).text, plan->snapshot_count,
+                   spell_size((size_t)plan->snapshot_count * snapshot_size(input)).text,
                    input->host_memory > 0 ? " in host memory" : "");
 }
 

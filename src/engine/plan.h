@@ -33,3 +33,10 @@ typedef struct MemoryPlan {
 
 // If not even a short context fits, the error gives the whole budget.
 bool plan_memory(const PlanInput *input, MemoryPlan *plan, Error *error);
+
+typedef struct SpeltSize {
+    char text[24];
+} SpeltSize;
+
+// As the flags take it: "640K", "150M", "15.37G".
+SpeltSize spell_size(size_t size);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "backend/cpu/cpu.h"
+#include "base/file.h"
 #include "base/numbers.h"
 #include "engine/penalties.h"
 
@@ -28,6 +29,23 @@ void logger_printf(const Logger *logger, const char *format, ...) {
     logger->write(logger->context, line);
 }
 
+// A folder in the Hugging Face cache is called after its revision: models--OWNER--REPO/snapshots/REVISION.
+static void find_name(const Checkpoint *checkpoint, char *name, size_t size) {
+    Error ignored;
+    const Metadata *metadata = checkpoint_metadata(checkpoint);
+    const char *own = metadata != NULL ? metadata_text(metadata, "general.name", &ignored) : NULL;
+    const char *path = checkpoint_path(checkpoint);
+    const char *repository = strstr(path, "models--");
+    repository = repository != NULL ? strstr(repository + strlen("models--"), "--") : NULL;
+    if (own != NULL && own[0] != '\0') {
+        (void)snprintf(name, size, "%s", own);
+    } else if (metadata == NULL && repository != NULL) {
+        (void)snprintf(name, size, "%.*s", (int)strcspn(repository + 2, "/"), repository + 2);
+    } else {
+        (void)snprintf(name, size, "%s", path_name(path));
+    }
+}
+
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error) {
     if (!backend_find_device(options->backend, &runtime->device, error)) {
         return false;
@@ -47,6 +65,7 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
     if (runtime->checkpoint == NULL || !model_describe(runtime->checkpoint, &runtime->description, error)) {
         return false;
     }
+    find_name(runtime->checkpoint, runtime->name, sizeof runtime->name);
     if (checkpoint_notice(runtime->checkpoint)[0] != '\0') {
         logger_printf(&options->logger, "%s", checkpoint_notice(runtime->checkpoint));
     }

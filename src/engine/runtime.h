@@ -10,6 +10,7 @@ typedef struct Runtime {
     Device device;
     Pool *pool;
     Checkpoint *checkpoint;
+    char name[128]; // for people
     Tokenizer *tokenizer;
     ModelDescription description;
     Backend *backend;

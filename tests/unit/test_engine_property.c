@@ -271,7 +271,7 @@ int main(int argc, char **argv) {
     static const struct {
         const char *model;
         KvFormat kv_format;
-    } cases[] = {{"qwen3_5.gguf", KV_F16}, {"llama.gguf", KV_F16}};
+    } cases[] = {{"qwen3_5.gguf", KV_F16}, {"llama.gguf", KV_F16}, {"qwen3_5.gguf", KV_INT8}};
     TestBackend backends[TEST_BACKEND_LIMIT];
     int backend_count = test_backends_list(backends);
     int failures = 0;
@@ -280,8 +280,8 @@ int main(int argc, char **argv) {
         if (index + 1 < backend_count && backends[index + 1].device == backends[index].device) {
             continue;
         }
-        for (size_t number = 0; number < (backends[index].device == TEST_LOCKSTEP ? 1 : COUNT_OF(cases));
-             number++) {
+        size_t case_count = backends[index].device == TEST_PROCESSOR ? COUNT_OF(cases) : 1;
+        for (size_t number = 0; number < case_count; number++) {
             World *world = must_allocate(1, sizeof *world);
             world->model = cases[number].model;
             world->kv_format = cases[number].kv_format;

@@ -80,6 +80,11 @@ bool shelf_read(const Shelf *shelf, const Entry *entry, uint8_t *payload, Pool *
     return whole;
 }
 
+void shelf_remove(const Shelf *shelf, const Entry *entry) {
+    EntryName name = entry_name(entry);
+    remove_file(shelf, name.text);
+}
+
 bool shelf_read_label(const Shelf *shelf, const EntryName *name, char label[ENTRY_LABEL_SIZE]) {
     int descriptor = open_file(shelf, name->text, O_RDONLY);
     if (descriptor < 0) {

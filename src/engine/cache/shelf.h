@@ -24,9 +24,12 @@ bool shelf_has(const Shelf *shelf, const Entry *entry);
 // False if the entry is missing or damaged. A damaged one is removed.
 bool shelf_read(const Shelf *shelf, const Entry *entry, uint8_t *payload, Pool *pool);
 
+void shelf_remove(const Shelf *shelf, const Entry *entry);
+
 // Stamps are nanoseconds on the wall clock. False if the entry is missing.
 bool shelf_stamp(const Shelf *shelf, const EntryName *name, int64_t stamp);
 
+// An entry that is there already is only stamped.
 // Makes room by removing older entries. If they are not enough, succeeds without writing.
 bool shelf_write(Shelf *shelf, const Entry *entry, const char *label, const uint8_t *payload, int64_t stamp,
                  Error *error);

@@ -7,7 +7,6 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "engine/cache/fingerprint.h"
-#include "engine/facts.h"
 
 enum {
     MOST_BACKLOG = 16 << 20,
@@ -37,8 +36,7 @@ Spill *spill_open(const Runtime *runtime, const EngineOptions *options, Waker wa
         return NULL;
     }
     spill->runtime = runtime;
-    spill->writer =
-        writer_open(runtime->checkpoint, options, facts_model_name(runtime->checkpoint), waker, error);
+    spill->writer = writer_open(runtime->checkpoint, options, runtime->name, waker, error);
     if (spill->writer == NULL) {
         free(spill);
         return NULL;
@@ -353,6 +351,9 @@ bool spill_restore(Spill *spill, Trail *trail, const int32_t *tokens, int goal, 
         }
     }
     found = found && (spill->runtime->state_size == 0 || restore_snapshot(spill, trail->tip, tokens, goal));
+    if (!found) {
+        writer_distrust(spill->writer);
+    }
     *outcome = found ? RESTORE_DONE : RESTORE_DAMAGED;
     return true;
 }

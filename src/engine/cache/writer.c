@@ -31,6 +31,7 @@ struct Writer {
     pthread_t thread;
     bool has_thread;
     atomic_bool closing;
+    atomic_bool distrusts;
 
     pthread_mutex_t lock; // guards the rest, which the thread alone may read without it
     pthread_cond_t change;
@@ -84,6 +85,9 @@ static bool prepare(Writer *writer, Error *error) {
 
 static bool do_job(Writer *writer, const Job *job, Error *error) {
     if (job->payload != NULL) {
+        if (writer->distrusts) {
+            shelf_remove(&writer->shelf, &job->entry);
+        }
         return shelf_write(&writer->shelf, &job->entry, writer->label, job->payload, job->stamp, error);
     }
     const Restamp *restamps = (const Restamp *)job->restamps.data;
@@ -195,6 +199,10 @@ WriterStatus writer_status(Writer *writer) {
     WriterStatus status = writer->status;
     pthread_mutex_unlock(&writer->lock);
     return status;
+}
+
+void writer_distrust(Writer *writer) {
+    writer->distrusts = true;
 }
 
 void writer_drain(Writer *writer) {

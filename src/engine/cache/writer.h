@@ -35,6 +35,9 @@ typedef struct WriterStatus {
 
 WriterStatus writer_status(Writer *writer);
 
+// Damage seldom comes alone: from now on an entry that is given is written even if its file is there.
+void writer_distrust(Writer *writer);
+
 // Returns when there is nothing left to hash or to write.
 void writer_drain(Writer *writer);
 

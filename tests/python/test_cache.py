@@ -1,0 +1,224 @@
+"""The cache on disk and the memory plan, through the real binary."""
+
+import os
+import random
+import re
+import resource
+import shutil
+import stat
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from serving import KEY, PATIENCE, Server, environment, serving
+
+
+@pytest.fixture(params=["qwen3_5.gguf", "llama.gguf"])
+def model(request, fixtures_dir):
+    return fixtures_dir / request.param
+
+
+@pytest.fixture
+def hybrid(fixtures_dir):
+    return fixtures_dir / "qwen3_5.gguf"
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+def prompt(seed, length=321):
+    return random.Random(seed).choices(range(300), k=length)
+
+
+def ask(server, tokens, **more):
+    """The reply's text, and how many tokens were reused."""
+    reply = server.post(
+        "/v1/completions", prompt=tokens, max_tokens=12, temperature=1, seed=1, ignore_eos=True, **more
+    )
+    return reply["choices"][0]["text"], reply["timings"]["cache_n"]
+
+
+def ask_once(dunlin, model, home, tokens, *flags):
+    with serving(dunlin, model, home, *flags) as server:
+        return ask(server, tokens)
+
+
+def entries(home, pattern="*"):
+    return sorted((home / "cache" / "prompts").glob(pattern))
+
+
+def disk_usage(home):
+    return sum(path.stat().st_blocks * 512 for path in entries(home))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def run(dunlin, home, *words):
+    return subprocess.run(
+        [dunlin, *words], env=environment(home), capture_output=True, text=True, check=False
+    )
+
+
+def test_a_prompt_survives_kill_9(dunlin, model, home):
+    states = 1 if "qwen" in model.name else 0
+    server = Server([str(dunlin), "serve", str(model), "--port", "0"], environment(home, DUNLIN_API_KEY=KEY))
+    try:
+        server.port = int(server.wait_for_log(r"Listening on http://\S+:(\d+)")[1])
+        text, reused = ask(server, prompt(1))
+        wait_until(lambda: len(entries(home, "*.page")) >= 10 and len(entries(home, "*.state")) >= 2 * states)
+    finally:
+        server.process.kill()
+        server.stop()
+    assert reused == 0
+    with serving(dunlin, model, home) as server:
+        assert ask(server, prompt(1)) == (text, 320)
+        server.wait_for_log(r"reused 320 tokens from disk \(the whole prompt was known\), read 1 ")
+
+
+def test_the_folder_is_private(dunlin, hybrid, home):
+    (home / "cache" / "prompts").mkdir(parents=True, mode=0o755)
+    ask_once(dunlin, hybrid, home, prompt(1))
+    assert stat.S_IMODE((home / "cache" / "prompts").stat().st_mode) == 0o700
+    assert {stat.S_IMODE(path.stat().st_mode) for path in entries(home)} == {0o600}
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+DAMAGES = {
+    "payload": lambda path, other: flip(path, -1),
+    "version": lambda path, other: flip(path, 12),
+    "label": lambda path, other: flip(path, 200),
+    "cut": lambda path, other: os.truncate(path, path.stat().st_size // 2),
+    "empty": lambda path, other: os.truncate(path, 0),
+    "swapped": lambda path, other: shutil.copyfile(other, path),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_page_is_a_miss_and_is_mended(dunlin, model, home, damage):
+    text, _ = ask_once(dunlin, model, home, prompt(1))
+    pages = sorted(entries(home, "*.page"), key=lambda path: -path.stat().st_mtime_ns)
+    DAMAGES[damage](pages[4], pages[5])
+    with serving(dunlin, model, home) as server:
+        assert ask(server, prompt(1)) == (text, 0 if "qwen" in model.name else 4 * 32)
+        server.wait_for_log("damaged")
+    assert ask_once(dunlin, model, home, prompt(1)) == (text, 320)
+
+
+def test_damage_to_every_file_changes_no_reply(dunlin, hybrid, home):
+    text, _ = ask_once(dunlin, hybrid, home, prompt(1))
+    for pattern in ("*.state", "*"):
+        for path in entries(home, pattern):
+            flip(path, -1)
+        assert ask_once(dunlin, hybrid, home, prompt(1)) == (text, 0)
+        assert ask_once(dunlin, hybrid, home, prompt(1)) == (text, 320)
+
+
+def test_the_key_is_the_weights_content(dunlin, model, home, tmp_path):
+    path = tmp_path / "model.gguf"
+    shutil.copy(model, path)
+    text, _ = ask_once(dunlin, path, home, prompt(1))
+    assert ask_once(dunlin, model, home, prompt(1)) == (text, 320)
+
+    # One bit of one weight, in place, with the file's time put back.
+    before = path.stat()
+    flip(path, before.st_size // 2 // 4 * 4)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert ask_once(dunlin, path, home, prompt(1)) == ask_once(dunlin, path, tmp_path / "cold", prompt(1))
+
+
+def test_the_key_covers_formats_but_not_threads(dunlin, fixtures_dir, home):
+    model = fixtures_dir / "qwen3_5"
+    variants = [["--quant", "none"], ["--quant", "q8"], ["--quant", "q8", "--kv-format", "int8"]]
+    cold = [ask_once(dunlin, model, home, prompt(1), "--threads", "1", *flags) for flags in variants]
+    warm = [ask_once(dunlin, model, home, prompt(1), "--threads", "2", *flags) for flags in variants]
+    assert [reused for _, reused in cold] == [0, 0, 0]
+    assert warm == [(text, 320) for text, _ in cold]
+
+
+def test_the_cap_holds_and_the_oldest_prompt_goes_first(dunlin, hybrid, home):
+    for seed in range(8):
+        with serving(dunlin, hybrid, home, "--max-cache-disk", "2M") as server:
+            ask(server, prompt(seed))
+            assert ask(server, prompt(0))[1] == 320
+        assert disk_usage(home) <= 2 << 20
+    with serving(dunlin, hybrid, home, "--max-cache-disk", "2M") as server:
+        assert [ask(server, prompt(seed))[1] for seed in (7, 1)] == [320, 0]
+    with serving(dunlin, hybrid, home, "--max-cache-disk", "300K"):
+        pass
+    assert 0 < disk_usage(home) <= 300 << 10
+
+
+def test_a_prompt_larger_than_the_cap_keeps_its_beginning(dunlin, fixtures_dir, home):
+    arguments = (dunlin, fixtures_dir / "llama.gguf", home, prompt(1, 2000), "--max-cache-disk", "400K")
+    text, _ = ask_once(*arguments)
+    pages = len(entries(home, "*.page"))
+    assert 0 < pages < 2000 // 32
+    assert ask_once(*arguments) == (text, pages * 32)
+
+
+def test_a_cap_of_0_keeps_nothing(dunlin, hybrid, home):
+    ask_once(dunlin, hybrid, home, prompt(1), "--max-cache-disk", "0")
+    assert entries(home) == []
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process")
+def test_a_full_disk_leaves_the_cache_in_memory(dunlin, hybrid, home):
+    with serving(dunlin, hybrid, home) as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+        text, _ = ask(server, prompt(1))
+        server.wait_for_log("cannot write .* in memory only")
+        ask(server, prompt(2))
+        assert ask(server, prompt(1)) == (text, 320)
+    assert sum("in memory only" in line for line in server.log) == 1
+    assert {path.suffix for path in entries(home)} <= {"", ".weights"}
+
+
+def test_two_servers_share_a_folder_while_it_is_cleared(dunlin, hybrid, home, tmp_path):
+    with serving(dunlin, hybrid, tmp_path / "cold") as server:
+        expected = [ask(server, prompt(seed), cache_prompt=False)[0] for seed in range(12)]
+
+    def work(number):
+        chooser = random.Random(number)
+        for _ in range(4):
+            with serving(dunlin, hybrid, home, "--max-cache-disk", "3M") as server:
+                for seed in chooser.choices(range(12), k=8):
+                    assert ask(server, prompt(seed))[0] == expected[seed]
+                if chooser.random() < 0.4:
+                    assert run(dunlin, home, "cache", "clear").returncode == 0
+            assert not any("in memory only" in line for line in server.log)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, range(2)))
+    assert disk_usage(home) <= 3 << 20
+
+
+def test_the_cache_verb_shows_and_clears(dunlin, fixtures_dir, home):
+    assert run(dunlin, home, "cache").stdout.startswith("Prompts: 0 in ")
+    ask_once(dunlin, fixtures_dir / "qwen3_5", home, prompt(1), "--quant", "q8")
+    shown = run(dunlin, home, "cache").stdout
+    assert re.search(r"^qwen3_5 +320 +2 +\d+K +just now$", shown, re.MULTILINE)
+    assert re.search(r"Quantized weights: \d+K for 1 model", shown)
+
+    (home / "cache" / "prompts" / "notes.txt").write_text("not ours")
+    assert run(dunlin, home, "cache", "clear").stdout == f"Prompts: 0 in {home}/cache/prompts\n"
+    assert [path.name for path in entries(home)] == ["notes.txt", "usage"]
+    assert "try 'clear'" in run(dunlin, home, "cache", "shred").stderr
+
+
+def test_a_model_that_does_not_fit_prints_its_budget(dunlin, hybrid, home):
+    result = run(dunlin, home, "run", hybrid, "Hello", "--max-memory", "20M")
+    assert result.returncode == 1
+    assert re.search(r"does not fit --max-memory: it needs at least \d+M of 20M: weights \d+K", result.stderr)
