@@ -10,6 +10,8 @@
 enum {
     PIECE_SIZE = 1 << 20,
     PIECE_COUNT = 4096, // far more than any cache holds
+    CACHE_LINE = 64,
+    AHEAD = 8192,
     PASSES = 9,
     MAX_THREADS = 1024,
 };
@@ -19,11 +21,14 @@ static void fill_piece(void *pieces, int piece, int worker) {
     memset((char *)pieces + (size_t)piece * PIECE_SIZE, 1, PIECE_SIZE);
 }
 
-// The C library's search for a byte that is not there is a tuned vector loop on every processor.
+// Reading one byte brings its whole cache line.
 static void read_piece(void *pieces, int piece, int worker) {
     (void)worker;
-    const void *volatile found = memchr((const char *)pieces + (size_t)piece * PIECE_SIZE, 0, PIECE_SIZE);
-    (void)found;
+    const char *bytes = (const char *)pieces + (size_t)piece * PIECE_SIZE;
+    for (size_t line = 0; line < PIECE_SIZE; line += CACHE_LINE) {
+        __builtin_prefetch(bytes + line + AHEAD, 0, 2);
+        (void)*(const volatile char *)(bytes + line);
+    }
 }
 
 static int compare_rates(const void *first, const void *second) {

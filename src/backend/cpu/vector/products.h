@@ -4,7 +4,7 @@
 #include "backend/cpu/vector/blocks.h"
 
 enum {
-    AHEAD = 4096 // weights are asked of memory this many bytes before their use
+    AHEAD = 8192 // weights are asked of memory this many bytes before their use
 };
 
 // A panel and a tile.
