@@ -130,6 +130,32 @@ static bool parse_structure(const char *text, size_t length, Json **value, Error
     return true;
 }
 
+// The value of the \uXXXX at `text`, which has six bytes at least; or 0.
+static int32_t escape_value(const char *text) {
+    char digits[5] = {0};
+    memcpy(digits, text + 2, 4);
+    bool is_escape = text[0] == '\\' && text[1] == 'u' && strspn(digits, "0123456789abcdefABCDEF") == 4;
+    return is_escape ? (int32_t)strtol(digits, NULL, 16) : 0;
+}
+
+// json-c 0.16 turns an escaped pair into U+FFFD if the character's low 16 bits look like a surrogate, as
+// those of some Han characters do. So it is given these as UTF-8. Leaves `copy` empty if the text has none.
+static void unescape_misread_pairs(const char *text, size_t length, Buffer *copy) {
+    size_t copied = 0;
+    for (size_t at = 0; at + 12 <= length; at += text[at] == '\\' ? 2 : 1) {
+        int32_t high = text[at] == '\\' ? escape_value(text + at) : 0;
+        int32_t low = (high & 0xfc3e) == 0xd836 ? escape_value(text + at + 6) : 0;
+        if ((low & 0xfc00) == 0xdc00) {
+            buffer_append(copy, text + copied, at - copied);
+            utf8_append_code_point(copy, 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)));
+            copied = at + 12;
+        }
+    }
+    if (copied > 0) {
+        buffer_append(copy, text + copied, length - copied);
+    }
+}
+
 bool json_parse(const char *text, size_t length, Json **value, Error *error) {
     *value = NULL;
     if (length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
@@ -142,7 +168,13 @@ bool json_parse(const char *text, size_t length, Json **value, Error *error) {
     if (!utf8_is_valid(text, length)) {
         return error_set(error, ERROR_INVALID, "invalid JSON: the text is not UTF-8");
     }
-    return check_tokens(text, length, error) && parse_structure(text, length, value, error);
+    Buffer copy = {0};
+    unescape_misread_pairs(text, length, &copy);
+    bool parsed = check_tokens(text, length, error) && buffer_check(&copy, error) &&
+                  (copy.length > 0 ? parse_structure(copy.data, copy.length, value, error)
+                                   : parse_structure(text, length, value, error));
+    buffer_free(&copy);
+    return parsed;
 }
 
 Json *json_read_object(const char *path, Error *error) {

@@ -117,7 +117,7 @@ bool merge_piece(const Tokenizer *tokenizer, Merger *merger, const char *piece, 
     }
     // Most pieces are one token. The merges need not lead to it, though, so they have to once.
     int32_t whole = vocabulary_find(tokenizer, piece, length);
-    if (whole != TOKEN_NONE && !tokenizer_is_special(tokenizer, whole) &&
+    if (whole >= 0 && !tokenizer_is_special(tokenizer, whole) &&
         (tokenizer->prefers_whole_words || (merger->confirmed[whole / 8] >> (whole % 8) & 1) != 0)) {
         return token_list_append(tokens, whole, error);
     }
@@ -125,8 +125,8 @@ bool merge_piece(const Tokenizer *tokenizer, Merger *merger, const char *piece, 
     merge_symbols(tokenizer, merger, count);
     for (int32_t position = count > 0 ? 0 : -1; position >= 0; position = merger->symbols[position].next) {
         int32_t id = merger->symbols[position].id;
-        if (id == whole) {
-            merger->confirmed[id / 8] |= 1 << (id % 8);
+        if (whole >= 0 && id == whole) {
+            merger->confirmed[whole / 8] |= 1 << (whole % 8);
         }
         if (!token_list_append(tokens, id, error)) {
             return false;

@@ -41,6 +41,16 @@ static void json_keeps_what_is_valid(void **state) {
     }
 }
 
+static void json_reads_every_escaped_pair(void **state) {
+    (void)state;
+    const char *document = "\"\\ud836\\udc00 \\uD877\\uDC01\\ud83d\\udc26 \\\\ud836\"";
+    Json *value = NULL;
+    Error error;
+    assert_succeeds(json_parse(document, strlen(document), &value, &error), &error);
+    assert_string_equal(json_object_get_string(value), "\U0001d800 \U0002dc01\U0001f426 \\ud836");
+    json_object_put(value);
+}
+
 static void errors_are_one_printable_line(void **state) {
     (void)state;
     Error error;
@@ -73,6 +83,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(json_refuses_what_json_c_would_change),
         cmocka_unit_test(json_keeps_what_is_valid),
+        cmocka_unit_test(json_reads_every_escaped_pair),
         cmocka_unit_test(errors_are_one_printable_line),
         cmocka_unit_test(halves_round_to_the_nearest_even),
         cmocka_unit_test(a_split_character_is_held_back),

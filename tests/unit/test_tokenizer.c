@@ -80,10 +80,12 @@ static void check_tokens(const Tokenizer *tokenizer, const char *text, EncodeOpt
     TokenList tokens = {0};
     Error error;
     assert_succeeds(tokenizer_encode(tokenizer, text, strlen(text), options, &tokens, &error), &error);
-    for (int index = 0; index < tokens.count; index++) {
-        assert_int_equal(tokens.ids[index], expected[index]);
+    int count = 0;
+    while (expected[count] != TOKEN_NONE) {
+        count++;
     }
-    assert_int_equal(expected[tokens.count], TOKEN_NONE);
+    assert_int_equal(tokens.count, count);
+    assert_memory_equal(tokens.ids, expected, (size_t)count * sizeof *expected);
     token_list_free(&tokens);
 }
 
