@@ -22,8 +22,9 @@ GENERATED = 40
 MIXES = ["Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"]
 
 
-def run(*command):
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, errors="replace")
+def run(*command, **variables):
+    words = [str(word) for word in command]
+    result = subprocess.run(words, capture_output=True, errors="replace", env=os.environ | variables)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout + result.stderr
 
@@ -140,7 +141,8 @@ def test_quantized_logits_lose_no_more_than_llama_cpp(quantized, perplexity, log
         assert ours <= 1.1 * theirs
 
 
-def test_a_mix_of_k_quants_gives_the_same_bits_under_any_schedule(peer, folder, program):
+def test_a_mix_of_k_quants_gives_the_same_bits_under_any_schedule(peer, folder, program, backends):
     path = folder / "mix.gguf"
     run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, "Q4_K_M", 2)
-    assert "rows are the same" in run(program("test_model_invariance"), path)
+    for backend in backends:
+        assert "rows are the same" in run(program("test_model_invariance"), path, TEST_BACKENDS=backend)

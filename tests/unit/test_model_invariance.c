@@ -60,6 +60,8 @@ static void open_runner(Trial *trial, const char *path, Quant quant, int threads
     RunnerOptions options = {
         .quant = quant, .threads = threads, .lanes = SEQUENCES, .context = 160, .rows = 320};
     assert_succeeds(runner_open(&trial->runner, path, trial->backend, &options, &error), &error);
+    const ModelDescription *model = model_description(trial->runner.model);
+    assert_true(quant == QUANT_NONE || model->weight_size < model->parameter_count * 3 / 2);
 }
 
 static void run_alone(Trial *trial, Sequence *sequence) {
