@@ -4,7 +4,7 @@
 // pieces, in lanes that others have used, and between draft checks that do not commit.
 //
 // A processor promises this for any cut and either mark. A GPU promises it for rows that keep their mark, and
-// for prompts that are cut at multiples of 64.
+// for prompts that are cut at multiples of its grain, which divides 64.
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +15,7 @@
 
 enum {
     SEQUENCES = 3,
-    GPU_PROMPT_GRAIN = 64,
+    COARSEST_GRAIN = 64,
     PIECE_GENERATED = RUNNER_GENERATED_ROWS / SEQUENCES, // the most in one piece, if others may come too
 };
 
@@ -96,13 +96,12 @@ static void plan_prompt(Trial *trial, Plan *plan) {
     const Sequence *sequence = plan->sequence;
     Random *random = &trial->random;
     plan->piece.kind = RUN_PROMPT;
-    if (trial->backend->device == TEST_PROCESSOR) {
-        int most = random_below(random, 2) ? 4 : 90;
-        plan->piece.row_count = min_int(up_to(random, most), sequence->length - sequence->done);
-    } else {
-        plan->piece.row_count =
-            min_int(GPU_PROMPT_GRAIN * up_to(random, 2), sequence->prompt_length - sequence->done);
-    }
+    bool processor = trial->backend->device == TEST_PROCESSOR;
+    int grain = max_int(trial->runner.backend->prompt_grain, 1);
+    assert_int_equal((processor ? 1 : COARSEST_GRAIN) % grain, 0);
+    int wish = round_up(up_to(random, random_below(random, 2) ? 4 : 90), grain);
+    plan->piece.row_count =
+        min_int(wish, (processor ? sequence->length : sequence->prompt_length) - sequence->done);
     plan->true_rows = plan->piece.row_count;
     plan->piece.silent_rows = random_below(random, 2) ? 0 : up_to(random, plan->piece.row_count);
 }
