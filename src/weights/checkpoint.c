@@ -66,9 +66,7 @@ static bool quantize(Checkpoint *checkpoint, const CheckpointOptions *options, E
             return true;
         }
     }
-    bool is_tied =
-        !has_head || json_object_get_boolean(json_member(checkpoint->config, "tie_word_embeddings"));
-    return quantized_copy_apply(&checkpoint->set, checkpoint->path, options, is_tied, &checkpoint->notice,
+    return quantized_copy_apply(&checkpoint->set, checkpoint->path, options, !has_head, &checkpoint->notice,
                                 error);
 }
 

@@ -176,7 +176,8 @@ static bool take_integer(const Entry *entry, Cursor *values, int64_t *value, Err
     if (entry->kind == GGUF_U64 && bits > INT64_MAX) {
         return error_set(error, ERROR_INVALID, "key %s is too large", entry->key);
     }
-    uint64_t sign = (SIGNED_KINDS >> entry->kind & 1) != 0 ? UINT64_C(1) << (8 * size - 1) : 0;
+    bool is_signed = (SIGNED_KINDS >> entry->kind & 1) != 0 && size > 0;
+    uint64_t sign = is_signed ? UINT64_C(1) << (8 * size - 1) : 0;
     *value = (int64_t)((bits ^ sign) - sign);
     return true;
 }

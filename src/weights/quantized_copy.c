@@ -17,6 +17,7 @@
 #include "weights/quantize.h"
 
 #define VERSION_KEY "dunlin.copy.version"
+#define SOURCE_KEY "dunlin.copy.source" // for whoever lists or clears copies
 #define FINGERPRINT_KEY "dunlin.copy.fingerprint"
 
 enum {
@@ -31,6 +32,7 @@ typedef struct Item {
 
 typedef struct Plan {
     TensorSet *set;
+    char *source_path; // owned; absolute
     Quant quant;
     Item *items; // owned; in the order of their names, which is the copy's order too
     int count;
@@ -107,6 +109,7 @@ static bool make_copy(const Plan *plan, Pool *pool, const char *path, MappedFile
     GgufWriter writer = {0};
     Work work = {.plan = plan, .widest = 1};
     gguf_put_integer(&writer, VERSION_KEY, GGUF_U32, COPY_VERSION);
+    gguf_put_text(&writer, SOURCE_KEY, plan->source_path);
     gguf_put_integer(&writer, FINGERPRINT_KEY, GGUF_I64, plan->fingerprint);
     for (int index = 0; index < plan->count; index++) {
         const Tensor *source = plan->items[index].source;
@@ -171,23 +174,12 @@ static bool use_file(const Plan *plan, const char *path, Error *error) {
     return file_map(path, &file, error) && use_copy(plan, file, true, error);
 }
 
-// The caller frees the result.
-static char *kept_path(const char *folder, const char *source_path, Quant quant, Error *error) {
-    char *absolute = realpath(source_path, NULL);
-    if (absolute == NULL) {
-        error_from_errno(error, "%s", source_path);
-        return NULL;
-    }
-    char *path =
-        text_format(error, "%s/%016" PRIx64 "-%s.gguf", folder,
-                    (uint64_t)XXH3_64bits(absolute, strlen(absolute)), quant == QUANT_Q8 ? "q8" : "q4");
-    free(absolute);
-    return path;
-}
-
 // A second process waits here for the first, and then finds the work done.
 static bool make_and_use_file(const Plan *plan, const CheckpointOptions *options, const char *path,
                               Error *error) {
+    if (!folder_create(options->keep_folder, 0700, error)) {
+        return false;
+    }
     int lock = open(options->keep_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0) {
         return error_from_errno(error, "%s", options->keep_folder);
@@ -200,22 +192,26 @@ static bool make_and_use_file(const Plan *plan, const CheckpointOptions *options
     return used;
 }
 
-static bool use_kept(const Plan *plan, const char *source_path, const CheckpointOptions *options,
-                     Error *error) {
-    char *path = kept_path(options->keep_folder, source_path, plan->quant, error);
+static bool use_kept(const Plan *plan, const CheckpointOptions *options, Error *error) {
+    uint64_t name = XXH3_64bits(plan->source_path, strlen(plan->source_path));
+    char *path = text_format(error, "%s/%016" PRIx64 "-%s.gguf", options->keep_folder, name,
+                             plan->quant == QUANT_Q8 ? "q8" : "q4");
     bool used =
-        path != NULL && (use_file(plan, path, error) || (folder_create(options->keep_folder, 0700, error) &&
-                                                         make_and_use_file(plan, options, path, error)));
+        path != NULL && (use_file(plan, path, error) || make_and_use_file(plan, options, path, error));
     free(path);
     return used;
 }
 
 static bool carry_out(Plan *plan, const char *path, const CheckpointOptions *options, Error *notice,
                       Error *error) {
+    plan->source_path = realpath(path, NULL);
+    if (plan->source_path == NULL) {
+        return error_from_errno(error, "cannot resolve the path");
+    }
     plan->fingerprint = take_fingerprint(plan);
     if (options->keep_folder != NULL) {
         Error cause;
-        if (use_kept(plan, path, options, &cause)) {
+        if (use_kept(plan, options, &cause)) {
             return true;
         }
         error_set(notice, cause.kind, "the quantized weights are not kept for the next start: %s",
@@ -236,6 +232,7 @@ bool quantized_copy_apply(TensorSet *set, const char *path, const CheckpointOpti
         choose_types(&plan, QUANT_Q4, is_tied);
     }
     bool applied = plan.count == 0 || carry_out(&plan, path, options, notice, error);
+    free(plan.source_path);
     free(plan.items);
     return applied;
 }

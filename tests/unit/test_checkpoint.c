@@ -11,7 +11,8 @@
 #include "weights/seeded.h"
 
 enum {
-    MUTATIONS = 4000
+    MUTATIONS = 4000,
+    SMALLEST_PAGE = 4096,
 };
 
 static char folder[] = "/tmp/dunlin-test-XXXXXX";
@@ -159,12 +160,11 @@ static void read_everything(const Checkpoint *checkpoint) {
 
 // Sanitizers do not watch mapped files, so the extents are checked here.
 static void assert_within_file(const Checkpoint *checkpoint, size_t file_size) {
-    uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
-    assert_true(file_size <= page_size);
+    assert_true(file_size <= SMALLEST_PAGE);
     for (int index = 0; index < checkpoint_tensor_count(checkpoint); index++) {
         const Weights *weights = &checkpoint_tensor(checkpoint, index)->weights;
         size_t size = weight_bytes(weights->type, (size_t)weights->rows * (size_t)weights->columns);
-        assert_true((uintptr_t)weights->data % page_size + size <= file_size);
+        assert_true((uintptr_t)weights->data % SMALLEST_PAGE + size <= file_size);
     }
 }
 
