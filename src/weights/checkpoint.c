@@ -70,16 +70,18 @@ static bool quantize(Checkpoint *checkpoint, const CheckpointOptions *options, E
                                 error);
 }
 
+bool checkpoint_quantize(Checkpoint *checkpoint, const CheckpointOptions *options, Error *error) {
+    return options->quant == QUANT_NONE || quantize(checkpoint, options, error) ||
+           error_prefix(error, "%s", checkpoint->path);
+}
+
 Checkpoint *checkpoint_open(const char *path, const CheckpointOptions *options, Error *error) {
     Checkpoint *checkpoint = memory_allocate(1, sizeof *checkpoint, error);
     if (checkpoint == NULL) {
         return NULL;
     }
-    bool opened = read_files(checkpoint, path, error);
-    if (opened && options != NULL && options->quant != QUANT_NONE) {
-        opened = quantize(checkpoint, options, error) || error_prefix(error, "%s", path);
-    }
-    if (!opened) {
+    if (!read_files(checkpoint, path, error) ||
+        (options != NULL && !checkpoint_quantize(checkpoint, options, error))) {
         checkpoint_close(checkpoint);
         return NULL;
     }

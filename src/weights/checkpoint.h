@@ -30,6 +30,10 @@ typedef struct CheckpointOptions {
     Pool *pool;              // quantizing runs on these threads; NULL: on the caller's
     const char *keep_folder; // quantized copies are kept here for later starts; NULL: none is kept
     size_t memory;           // the bytes that the model may use; 0: not known
+
+    // NULL, or gets a line before quantizing starts, since that can take minutes.
+    void (*announce)(void *context, const char *line);
+    void *context;
 } CheckpointOptions;
 
 enum {
@@ -49,6 +53,10 @@ typedef struct Tensor {
 // `path` is a GGUF file, any part of a split one, or a folder. `options` may be NULL. The caller owns the
 // result. Without quantizing, this reads only the headers.
 Checkpoint *checkpoint_open(const char *path, const CheckpointOptions *options, Error *error);
+
+// What checkpoint_open does with its options, for a caller who first wants to see that the model can run.
+// Call it at most once. Copies of Weights made earlier go on showing the source. Errors name the file.
+bool checkpoint_quantize(Checkpoint *checkpoint, const CheckpointOptions *options, Error *error);
 
 // Takes NULL.
 void checkpoint_close(Checkpoint *checkpoint);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -104,8 +105,24 @@ static bool quantize_piece(void *context, const GgufPiece *piece, int worker, vo
     return true;
 }
 
+static const char *mix_name(const Plan *plan) {
+    return plan->quant == QUANT_Q8 ? "q8" : "q4";
+}
+
+static void announce(const Plan *plan, const CheckpointOptions *options) {
+    if (options->announce != NULL) {
+        char line[64];
+        (void)snprintf(line, sizeof line, "quantizing the weights to %s (%.2f GB)", mix_name(plan),
+                       (double)plan->size / 1e9);
+        options->announce(options->context, line);
+    }
+}
+
 // Writes to `path`, or to `image` if that is NULL.
-static bool make_copy(const Plan *plan, Pool *pool, const char *path, MappedFile *image, Error *error) {
+static bool make_copy(const Plan *plan, const CheckpointOptions *options, const char *path, MappedFile *image,
+                      Error *error) {
+    announce(plan, options);
+    Pool *pool = options->pool;
     GgufWriter writer = {0};
     Work work = {.plan = plan, .widest = 1};
     gguf_put_integer(&writer, VERSION_KEY, GGUF_U32, COPY_VERSION);
@@ -187,15 +204,14 @@ static bool make_and_use_file(const Plan *plan, const CheckpointOptions *options
     while (flock(lock, LOCK_EX) != 0 && errno == EINTR) {
     }
     bool used = use_file(plan, path, error) ||
-                (make_copy(plan, options->pool, path, NULL, error) && use_file(plan, path, error));
+                (make_copy(plan, options, path, NULL, error) && use_file(plan, path, error));
     close(lock);
     return used;
 }
 
 static bool use_kept(const Plan *plan, const CheckpointOptions *options, Error *error) {
     uint64_t name = XXH3_64bits(plan->source_path, strlen(plan->source_path));
-    char *path = text_format(error, "%s/%016" PRIx64 "-%s.gguf", options->keep_folder, name,
-                             plan->quant == QUANT_Q8 ? "q8" : "q4");
+    char *path = text_format(error, "%s/%016" PRIx64 "-%s.gguf", options->keep_folder, name, mix_name(plan));
     bool used =
         path != NULL && (use_file(plan, path, error) || make_and_use_file(plan, options, path, error));
     free(path);
@@ -218,7 +234,7 @@ static bool carry_out(Plan *plan, const char *path, const CheckpointOptions *opt
                   cause.message);
     }
     MappedFile image;
-    return make_copy(plan, options->pool, NULL, &image, error) && use_copy(plan, image, false, error);
+    return make_copy(plan, options, NULL, &image, error) && use_copy(plan, image, false, error);
 }
 
 bool quantized_copy_apply(TensorSet *set, const char *path, const CheckpointOptions *options, bool is_tied,
