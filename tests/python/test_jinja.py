@@ -66,7 +66,8 @@ table | tojson, awkward | tojson, floats | tojson, huge | tojson
 (1, 2) | tojson, {1: 2, none: 3} | tojson
 table | tojson(indent=2), table | tojson(indent=0), table | tojson(indent='\t', sort_keys=true)
 awkward | tojson(ensure_ascii=true), table | tojson(separators=(',', ':')), word | tojson(2)
-missing | default('d'), nothing | default('d'), empty | default('d', true), missing | d, zero | d(1, boolean=1)
+missing | default('d'), nothing | default('d'), empty | default('d', true)
+missing | d, zero | d(1, boolean=1)
 word | length, table | length, missing | length, numbers | count, word | list, table | list
 numbers | first, numbers | last, [] | first, word | first, table | first, word | reverse
 numbers | reverse | list, numbers | sort, words | sort, words | sort(true), words | sort(case_sensitive=true)

@@ -153,32 +153,40 @@ static const Case XML_CASES[] = {
     {IN_XML, "Use <tool_call> tags. ", "[text]Use <tool_call> tags. ", {0}},
     {IN_XML, XML("read", ARGUMENT("path", "    x = 1\n\ty = \"\\\x01\"\n")),
      "[call]read[arguments]{\"path\":\"    x = 1\\n\\ty = \\\"\\\\\\u0001\\\"\\n\"}[end]", {0}},
-    {IN_XML, XML("read", ARGUMENT("path", "f('</parameter> and </tool_call>')\n</parameter>\n'</parameter></function>'")),
-     "[call]read[arguments]{\"path\":\"f('</parameter> and </tool_call>')\\n</parameter>\\n'</parameter></function>'\"}[end]", {0}},
+    {IN_XML, XML("read", ARGUMENT("path", "f('</parameter> and </tool_call>')\n"
+                                         "</parameter>\n'</parameter></function>'")),
+     "[call]read[arguments]{\"path\":\"f('</parameter> and </tool_call>')\\n"
+     "</parameter>\\n'</parameter></function>'\"}[end]", {0}},
     {IN_XML, XML("read", ARGUMENT("path", "") "<parameter=id>\n</parameter>\n<parameter=mode>1</parameter>"),
      "[call]read[arguments]{\"path\":\"\",\"id\":\"\",\"mode\":\"1\"}[end]", {0}},
-    {IN_XML, XML("read", ARGUMENT("path", "12") ARGUMENT("count", " 12 ") ARGUMENT("all", "True") ARGUMENT("id", "7")),
+    {IN_XML, XML("read", ARGUMENT("path", "12") ARGUMENT("count", " 12 ")
+                         ARGUMENT("all", "True") ARGUMENT("id", "7")),
      "[call]read[arguments]{\"path\":\"12\",\"count\":12,\"all\":true,\"id\":\"7\"}[end]", {0}},
-    {IN_XML, XML("read", ARGUMENT("range", "{\"to\":9}") ARGUMENT("cycle", "[1]") ARGUMENT("count", "many")),
+    {IN_XML, XML("read", ARGUMENT("range", "{\"to\":9}") ARGUMENT("cycle", "[1]")
+                         ARGUMENT("count", "many")),
      "[call]read[arguments]{\"range\":{\"to\":9},\"cycle\":[1],\"count\":\"many\"}[end]", {0}},
     {IN_XML, XML("read", ARGUMENT("note", "None") ARGUMENT("size", "1.5")) XML("read", ARGUMENT("note", "5")),
      "[call]read[arguments]{\"note\":null,\"size\":1.5}[end][call]read[arguments]{\"note\":\"5\"}[end]", {0}},
-    {IN_XML, "<tool_call>\n<function=read>\n<parameter=path>\nhalf\n</param", "[call]read[arguments]{\"path\":\"half", {0}},
+    {IN_XML, "<tool_call>\n<function=read>\n<parameter=path>\nhalf\n</param",
+     "[call]read[arguments]{\"path\":\"half", {0}},
     {IN_XML, "<tool_call>\n<function=read>\nlost", "[call]read[arguments]{[text]lost", {0}},
     {THINKS_XML, "a\n</think>\n\n" READ_XML, "[thinking]a" READ_EVENTS, {0}},
     {THINKS_XML, "a\n" READ_XML, "[thinking]a" READ_EVENTS, {0}},
     {THINKS_XML, "a\n" READ_XML "\n" READ_XML "\n</think>\n", "[thinking]a" READ_EVENTS READ_EVENTS, {0}},
     {THINKS_XML, "a\n" READ_XML "\nNo.\n</think>\n\nb", "[thinking]a\n" READ_XML "\nNo.[text]b", {0}},
     {THINKS_XML, READ_XML "\n</think>\n\n" READ_XML, "[thinking]" READ_XML READ_EVENTS, {0}},
-    {THINKS_XML, "<tool_call><function=read> or so</think>b", "[thinking]<tool_call><function=read> or so[text]b", {0}},
+    {THINKS_XML, "<tool_call><function=read> or so</think>b",
+     "[thinking]<tool_call><function=read> or so[text]b", {0}},
     {THINKS_XML, XML("other", ""), "[thinking]" XML("other", ""), {0}},
 };
 
 static const Case JSON_CASES[] = {
-    {IN_HERMES, "Sure.\n" HERMES(READ_JSON) "\n" HERMES(READ_JSON), "[text]Sure." READ_EVENTS READ_EVENTS, {0}},
+    {IN_HERMES, "Sure.\n" HERMES(READ_JSON) "\n" HERMES(READ_JSON),
+     "[text]Sure." READ_EVENTS READ_EVENTS, {0}},
     {IN_HERMES, "<tool_call>[" READ_JSON ", " READ_JSON "]</tool_call>", READ_EVENTS READ_EVENTS, {0}},
     {IN_HERMES, HERMES("{\"arguments\": {\"path\": \"a\"}, \"name\": \"read\"}"), READ_EVENTS, {0}},
-    {IN_HERMES, HERMES("{\"name\": \"read\", \"arguments\": \"{\\\"path\\\": \\\"a\\\"}\"}"), READ_EVENTS, {0}},
+    {IN_HERMES, HERMES("{\"name\": \"read\", \"arguments\": \"{\\\"path\\\": \\\"a\\\"}\"}"),
+     READ_EVENTS, {0}},
     {IN_HERMES, HERMES("{\"name\": \"read\"}"), "[call]read[arguments]{}[end]", {0}},
     {IN_HERMES, HERMES("{\"name\":\"read\",\"arguments\":{\"path\":\"}\\\"\n</tool_call>\"},\"id\":{}}") "b",
      "[call]read[arguments]{\"path\":\"}\\\"\\n</tool_call>\"}[end][text]b", {0}},
@@ -188,7 +196,8 @@ static const Case JSON_CASES[] = {
     {THINKS_HERMES, "a\n" HERMES(READ_JSON) "</think>", "[thinking]a" READ_EVENTS, {0}},
     {IN_LLAMA, "{\"name\": \"read\", \"parameters\": {\"path\":\"a\"}}", READ_EVENTS, {0}},
     {IN_LLAMA, "<|python_tag|>" READ_JSON "; " READ_JSON, READ_EVENTS READ_EVENTS, {0}},
-    {IN_LLAMA, "{\"type\": \"function\", \"name\": \"read\", \"parameters\": {\"path\": \"a\"}}", READ_EVENTS, {0}},
+    {IN_LLAMA, "{\"type\": \"function\", \"name\": \"read\", \"parameters\": {\"path\": \"a\"}}",
+     READ_EVENTS, {0}},
     {IN_LLAMA, "{\"name\": \"Ada\", \"age\": 36}", "[text]{\"name\": \"Ada\", \"age\": 36}", {0}},
     {IN_LLAMA, "Like " READ_JSON, "[text]Like " READ_JSON, {0}},
 };
@@ -199,16 +208,18 @@ static const Case UNFINISHED_CASES[] = {
     {RAW, "a EN", "[text]a ", {"END"}},
     {MAY_THINK, "<think>a b", "[thinking]a b", {0}},
     {IN_XML, "a <b> <tool", "[text]a <b>", {0}},
-    {IN_XML, "<tool_call>\n<function=read>\n<parameter=path>\nab", "[call]read[arguments]{\"path\":\"ab", {0}},
+    {IN_XML, "<tool_call>\n<function=read>\n<parameter=path>\nab",
+     "[call]read[arguments]{\"path\":\"ab", {0}},
     {IN_HERMES, "<tool_call>\n{\"name\": \"read\", \"arguments\": {\"a", "[call]read[arguments]{\"a", {0}},
     {IN_LLAMA, "{\"answer\": 4", "[text]{\"answer\": 4", {0}},
 };
 
 static const char *const FRAGMENTS[] = {
     "<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_call>\n<function=read>\n", "<function=x>",
-    "</function>", "<parameter=path>\n", "<parameter=count>", "\n</parameter>\n", "</parameter>", READ_XML,
-    HERMES(READ_JSON), READ_JSON, "{\"name\": \"read\"", ", \"arguments\": {", "\"a\": ", "<|python_tag|>",
-    "\n", " ", "<", "{", "}", "[", "]", "\"", "\\", ",", ";", "1", "None", "word", "EN", "D", "é", "🙂", "\xe6", "\x97",
+    "</function>", "<parameter=path>\n", "<parameter=count>", "\n</parameter>\n", "</parameter>",
+    (READ_XML), (HERMES(READ_JSON)), READ_JSON, "{\"name\": \"read\"", ", \"arguments\": {", "\"a\": ",
+    "<|python_tag|>", "\n", " ", "<", "{", "}", "[", "]", "\"", "\\", ",", ";", "1", "None", "word",
+    "EN", "D", "é", "🙂", "\xe6", "\x97",
 };
 // clang-format on
 

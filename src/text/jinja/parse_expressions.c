@@ -46,7 +46,7 @@ static bool skip_operator(Parser *parser, Level level, Operation *operation) {
 // Every cycle of the grammar goes through here, so that nesting is bounded.
 static Node *descend(Parser *parser, Node *parse(Parser *)) {
     if (!work_enter(parser->work)) {
-        return &parser->spare;
+        return parser->spare;
     }
     Node *node = parse(parser);
     work_leave(parser->work);
@@ -130,7 +130,7 @@ Node *parse_primary(Parser *parser) {
         return parse_collection(parser, NODE_DICT, "}");
     }
     parser_refuse(parser, "an expression");
-    return &parser->spare;
+    return parser->spare;
 }
 
 static Node *parse_argument(Parser *parser) {

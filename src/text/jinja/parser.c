@@ -56,7 +56,7 @@ String parser_expect_name(Parser *parser) {
 Node *parser_node(Parser *parser, Node node) {
     node.line = parser->work->line;
     Node *copy = work_copy(parser->work, &node, sizeof node);
-    return copy != NULL ? copy : &parser->spare;
+    return copy != NULL ? copy : parser->spare;
 }
 
 Node **chain_append(Node **end, Node *node) {
@@ -285,6 +285,10 @@ static Node *parse_statements(Parser *parser) {
 
 const Node *syntax_parse(Work *work, const char *source, size_t length) {
     Parser parser = {.work = work, .lexer = lexer_start(work, source, length)};
+    parser.spare = work_copy(work, &(Node){0}, sizeof(Node));
+    if (parser.spare == NULL) {
+        return NULL;
+    }
     parser.token = lexer_next(&parser.lexer);
     parser.ahead = lexer_next(&parser.lexer);
     const Node *statements = parse_statements(&parser);

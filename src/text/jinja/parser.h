@@ -10,7 +10,7 @@ typedef struct Parser {
     Token token; // the next one to be used
     Token ahead; // the one after it
     bool in_loop;
-    Node spare; // stands in for a node when memory has run out
+    Node *spare; // stands in for a node when memory has run out
 } Parser;
 
 Token parser_take(Parser *parser);
