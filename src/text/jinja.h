@@ -13,7 +13,8 @@
 #include "base/error.h"
 #include "base/json.h"
 
-// Immutable once parsed: any number of threads may render it at once.
+// Immutable once parsed: any number of threads may render it at once. Parsing and rendering recurse, and at
+// their limit of depth need up to 1 MB of stack.
 typedef struct Jinja Jinja;
 
 // A zeroed JinjaText is empty and ready.
