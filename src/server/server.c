@@ -30,6 +30,7 @@ typedef struct Server {
     char url[80];
     struct evhttp *http;
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
+    struct event *engine_check;
     Task loading;
     ServedModel *model;
     Desk desk;
@@ -50,6 +51,7 @@ static void stop(Server *server) {
     for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
         event_del(server->signals[i]);
     }
+    event_del(server->engine_check);
     desk_close(&server->desk);
     exit_if_idle(server);
 }
@@ -64,7 +66,15 @@ static void on_job_end(void *context) {
     Server *server = context;
     if (server->desk.closing) {
         exit_if_idle(server);
-    } else if (server->desk.model != NULL && engine_load(server->desk.model->engine).failed) {
+    }
+}
+
+// The device can fail with no request in progress, as while the cache is saved.
+static void check_engine(evutil_socket_t socket, short what, void *context) {
+    (void)socket;
+    (void)what;
+    Server *server = context;
+    if (engine_load(server->model->engine).failed) {
         error_write(&server->error, ERROR_SYSTEM, "the device has failed, so the server stops");
         stop(server);
     }
@@ -93,6 +103,7 @@ static void on_loaded(evutil_socket_t socket, short what, void *context) {
     for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
         event_add(server->signals[i], NULL);
     }
+    event_add(server->engine_check, &(struct timeval){.tv_sec = 1});
     server->desk.model = server->model;
     server->options->on_ready(server->options->context, server->url);
 }
@@ -204,7 +215,8 @@ static bool create_events(Server *server, Error *error) {
     server->http = evhttp_new(loop);
     server->loading =
         (Task){.work = load, .context = server, .done = event_new(loop, -1, 0, on_loaded, server)};
-    bool created = server->http != NULL && server->loading.done != NULL;
+    server->engine_check = event_new(loop, -1, EV_PERSIST, check_engine, server);
+    bool created = server->http != NULL && server->engine_check != NULL && server->loading.done != NULL;
     for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
         server->signals[i] = evsignal_new(loop, STOP_SIGNALS[i], on_signal, server);
         created &= server->signals[i] != NULL;
@@ -239,6 +251,9 @@ static void dismantle(Server *server) {
         if (server->signals[i] != NULL) {
             event_free(server->signals[i]);
         }
+    }
+    if (server->engine_check != NULL) {
+        event_free(server->engine_check);
     }
     if (server->loading.done != NULL) {
         event_free(server->loading.done);

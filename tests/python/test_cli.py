@@ -24,7 +24,9 @@ def call(dunlin, tmp_path):
         result = subprocess.run(
             [dunlin, *words], input=stdin.encode(), env=env, capture_output=True, timeout=PATIENCE
         )
-        result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+        result.stdout = result.stdout.decode()
+        # A machine with a GPU that stays unused has this to say first.
+        result.stderr = re.sub(r"\Arunning on the processor, and not on .*\n", "", result.stderr.decode())
         return result
 
     return call
@@ -37,11 +39,12 @@ def test_version_and_help(call):
     assert "(default: 8080)" in call("serve", "-h").stdout
 
 
-@pytest.mark.parametrize("verb", ["run", "serve", "pull"])
+@pytest.mark.parametrize("verb", ["run", "serve", "pull", "bench", "cache"])
 def test_the_manual_has_every_flag(call, repository, verb):
     manual = (repository / "docs" / "cli.md").read_text()
     flags = re.findall(r"^  (--[a-z-]+)", call(verb, "--help").stdout, re.MULTILINE)
-    assert flags and [flag for flag in flags if f"`{flag}" not in manual] == []
+    assert f"`dunlin {verb}" in manual
+    assert [flag for flag in flags if f"`{flag}" not in manual] == []
 
 
 @pytest.mark.parametrize(
@@ -209,7 +212,6 @@ def test_an_interrupt_ends_the_reply_and_not_the_chat(chat):
 
 
 def assert_one_line(result, *words):
-    """A machine with an unused GPU has one more thing to say, unless the processor was asked for."""
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("dunlin: ") and result.stderr.count("\n") == 1, result.stderr
     assert all(str(word) in result.stderr for word in words), result.stderr

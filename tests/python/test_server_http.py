@@ -175,3 +175,19 @@ def test_health_is_503_while_the_model_loads(dunlin, tmp_path):
         finally:
             server.stop()
     assert (response.status, response.error()) == (503, "the model is still loading")
+
+
+@pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+def test_a_lost_device_fails_every_request_and_ends_the_server(program, endless_model, tmp_path):
+    server = Server([program("failing_server"), endless_model, KEY], environment(tmp_path))
+    try:
+        server.wait_until_ready()
+        stream = server.client.completions.create(model="any", prompt="Sing", stream=True)
+        next(stream)
+        response = server.request("POST", "/v1/completions", {"prompt": "Hum"})
+        assert (response.status, response.error()) == (500, "the device is lost")
+        with pytest.raises(openai.APIError, match="the device is lost"):
+            list(stream)
+        assert server.process.wait(PATIENCE) == 1
+    finally:
+        server.stop()

@@ -72,6 +72,9 @@ class Server:
         assert found, f"no line matches {pattern!r} in:\n{''.join(self.log)}"
         return found
 
+    def wait_until_ready(self) -> None:
+        self.port = int(self.wait_for_log(r"Listening on http://\S+:(\d+)")[1])
+
     def stop(self) -> int:
         self.process.terminate()
         try:
@@ -124,7 +127,7 @@ def serving(dunlin: Path, model: Path | str, home: Path, *flags: str, key: str =
     command = [str(dunlin), "serve", str(model), "--port", "0", *flags]
     server = Server(command, environment(home, DUNLIN_API_KEY=key))
     try:
-        server.port = int(server.wait_for_log(r"Listening on http://\S+:(\d+)")[1])
+        server.wait_until_ready()
         yield server
     finally:
         status = server.stop()
