@@ -34,6 +34,10 @@ foreach(source ${OP_TESTS})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE rig)
-    # Exact arithmetic is portable C, which `make test` covers.
-    add_test(NAME ${name} COMMAND ${name} "*/shipped/*")
+    # Emulation is slow. Exact arithmetic is portable C, and the two sets differ only in their matmuls.
+    if(name STREQUAL test_ops_matmul)
+        add_test(NAME ${name} COMMAND ${name} "*/shipped/*")
+    else()
+        add_test(NAME ${name} COMMAND ${name} "cpu-neon/shipped/*")
+    endif()
 endforeach()

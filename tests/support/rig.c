@@ -40,6 +40,7 @@ void rig_reopen(Rig *rig, int thread_count) {
                    .outputs = RIG_OUTPUTS,
                    .context = rig->listed.device == TEST_LOCKSTEP ? 1024 : 16384,
                    .changes = RIG_CHANGES},
+        .kv_format = rig->kv_format,
         .pool = rig->pool,
         .exact = rig->arithmetic == ARITHMETIC_F32,
     };
@@ -71,7 +72,8 @@ static size_t plan_trials(const RigTest *tests, size_t count, const TestBackend 
     Arithmetic shipped = listed->device == TEST_PROCESSOR ? ARITHMETIC_INT8 : ARITHMETIC_BF16;
     size_t planned = 0;
     for (const RigTest *test = tests; test < tests + count; test++) {
-        if (test->large && listed->device == TEST_LOCKSTEP) {
+        if ((test->large && listed->device == TEST_LOCKSTEP) ||
+            (test->processor_only && listed->device != TEST_PROCESSOR)) {
             continue;
         }
         Trial *trial = &trials[planned++];

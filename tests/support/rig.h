@@ -28,6 +28,7 @@ enum {
 typedef struct Rig {
     TestBackend listed;
     Arithmetic arithmetic;
+    KvFormat kv_format; // takes effect at rig_reopen
     Backend *backend;
     const BackendOps *ops;
     Random random;
@@ -39,11 +40,13 @@ typedef struct Rig {
 typedef struct RigTest {
     const char *name;
     void (*run)(Rig *rig);
-    bool large; // too slow for the lockstep driver
+    bool large;          // too slow for the lockstep driver
+    bool processor_only; // for what no GPU offers yet
 } RigTest;
 
-#define SMALL_TEST(function) ((RigTest){#function, function, false})
-#define LARGE_TEST(function) ((RigTest){#function, function, true})
+#define SMALL_TEST(function) ((RigTest){#function, function, false, false})
+#define LARGE_TEST(function) ((RigTest){#function, function, true, false})
+#define PROCESSOR_TEST(function) ((RigTest){#function, function, false, true})
 
 // Tests are named "cuda/shipped/small/NAME". `arguments` is main's: it may hold a pattern of names to run.
 int rig_main(const RigTest *tests, size_t count, char **arguments);

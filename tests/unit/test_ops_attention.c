@@ -115,8 +115,19 @@ static void fill_history(Rig *rig, Layer *layer, int sequence, int length) {
 
 // ---- The reference ----
 
-static double cache_noise(const Rig *rig) {
-    return rig->arithmetic == ARITHMETIC_F32 ? F32_NOISE : F16_NOISE;
+// Adds the noise of keeping a key or a value in a page.
+static void expect_stored(const Rig *rig, Estimate *head, int size) {
+    if (rig->arithmetic == ARITHMETIC_F32) {
+        return;
+    }
+    if (rig->kv_format == KV_INT8) {
+        estimate_int8(head, size, size);
+        return;
+    }
+    for (int index = 0; index < size; index++) {
+        // Below 2^-14, f16 has fewer bits.
+        head[index].variance += (square(head[index].value) + 0x1p-28) * F16_NOISE;
+    }
 }
 
 // Of the queries and the probabilities, which a GPU rounds to feed its matrix units.
@@ -147,8 +158,8 @@ static void expect_head(const Layer *layer, const float *values, const float *no
 
 // One key head of one sequence, up to the end of a piece.
 typedef struct History {
-    Estimate *keys; // [place][head_size]
-    const float **values;
+    Estimate *keys;   // [place][head_size]
+    Estimate *values; // likewise
     Estimate *scores; // scratch
 } History;
 
@@ -156,13 +167,16 @@ static History recall(Rig *rig, const Layer *layer, const Piece *piece, int kv_h
     size_t size = layer->shape.heads.head_size;
     int length = piece->history + piece->row_count;
     History history = {rig_allocate(rig, length * size, sizeof(Estimate)),
-                       rig_allocate(rig, length, sizeof(const float *)),
+                       rig_allocate(rig, length * size, sizeof(Estimate)),
                        rig_allocate(rig, length, sizeof(Estimate))};
     for (int place = 0; place < length; place++) {
         int32_t token = piece_token(piece, place);
         expect_head(layer, feed_entry(&layer->key, token) + kv_head * size, layer->key_norm,
-                    piece_position(piece, place), cache_noise(rig), history.keys + place * size);
-        history.values[place] = feed_entry(&layer->value, token) + kv_head * size;
+                    piece_position(piece, place), 0, history.keys + place * size);
+        estimate_norm(feed_entry(&layer->value, token) + kv_head * size, NULL, 0, (int)size,
+                      history.values + place * size);
+        expect_stored(rig, history.keys + place * size, (int)size);
+        expect_stored(rig, history.values + place * size, (int)size);
     }
     return history;
 }
@@ -196,22 +210,22 @@ static void weigh_keys(const Layer *layer, const Estimate *query, const History 
 
 static void mix_values(const Rig *rig, const History *history, int first, int end, int size,
                        Estimate *mixed) {
-    double noise = cache_noise(rig) + operand_noise(rig) + FUNCTION_NOISE + 2 * (end - first) * F32_NOISE;
+    double noise = operand_noise(rig) + FUNCTION_NOISE + 2 * (end - first) * F32_NOISE;
     for (int index = 0; index < size; index++) {
         mixed[index] = (Estimate){0, 0};
     }
     for (int place = first; place < end; place++) {
         for (int index = 0; index < size; index++) {
-            mixed[index].value += history->scores[place].value * history->values[place][index];
+            mixed[index].value += history->scores[place].value * history->values[place * size + index].value;
         }
     }
     for (int place = first; place < end; place++) {
         Estimate weight = history->scores[place];
         for (int index = 0; index < size; index++) {
-            double value = history->values[place][index];
-            double pull = square(value - mixed[index].value) * weight.variance;
-            // The last term is for values so small that f16 holds them with fewer bits.
-            mixed[index].variance += square(weight.value) * (pull + (square(value) + 0x1p-28) * noise);
+            Estimate value = history->values[place * size + index];
+            double pull = square(value.value - mixed[index].value) * weight.variance;
+            mixed[index].variance +=
+                square(weight.value) * (pull + value.variance + square(value.value) * noise);
         }
     }
 }
@@ -439,6 +453,22 @@ static void restored_pages_give_the_same_bits(Rig *rig) {
     assert_int_equal(ledger.repeats, 5);
 }
 
+static void int8_pages_attend(Rig *rig) {
+    rig->kv_format = KV_INT8;
+    rig_reopen(rig, 2);
+    real_head_sizes_attend(rig);
+    awkward_shapes_attend(rig);
+    masks_and_windows_hide_keys(rig);
+    stale_keys_stay_hidden(rig);
+    hundreds_of_cached_tokens_count(rig);
+}
+
+static void int8_pages_give_the_same_bits(Rig *rig) {
+    rig->kv_format = KV_INT8;
+    check_same_bits(rig, LLAMA, 500);
+    restored_pages_give_the_same_bits(rig);
+}
+
 int main(int count, char **arguments) {
     (void)count;
     const RigTest tests[] = {
@@ -454,6 +484,8 @@ int main(int count, char **arguments) {
         SMALL_TEST(a_row_ignores_its_neighbours),
         LARGE_TEST(a_row_far_in_ignores_its_neighbours),
         SMALL_TEST(restored_pages_give_the_same_bits),
+        PROCESSOR_TEST(int8_pages_attend),
+        PROCESSOR_TEST(int8_pages_give_the_same_bits),
     };
     return rig_main(tests, COUNT_OF(tests), arguments);
 }
