@@ -159,10 +159,12 @@ bool entry_read_label(int descriptor, char label[ENTRY_LABEL_SIZE]) {
     if (!read_header(descriptor, &header)) {
         return false;
     }
-    for (int index = 0; index < ENTRY_LABEL_SIZE; index++) {
-        char letter = header.label[index];
-        label[index] = letter != '\0' && iscntrl((unsigned char)letter) ? '?' : letter;
-    }
+    memcpy(label, header.label, ENTRY_LABEL_SIZE);
     label[ENTRY_LABEL_SIZE - 1] = '\0';
+    for (char *letter = label; *letter != '\0'; letter++) {
+        if (iscntrl((unsigned char)*letter)) {
+            *letter = '?';
+        }
+    }
     return true;
 }
