@@ -91,7 +91,9 @@ static void share_out(const PlanInput *input, size_t spare, MemoryPlan *plan) {
     plan->context = plan->page_count < context_pages ? plan->page_count * PAGE_TOKENS : input->context;
 }
 
-bool plan_memory(const PlanInput *input, MemoryPlan *plan, Error *error) {
+bool plan_memory(const PlanInput *wishes, MemoryPlan *plan, Error *error) {
+    PlanInput granted = *wishes;
+    const PlanInput *input = &granted;
     size_t budget = input->device_memory;
     if (input->max_memory > 0) {
         budget = min_size(budget, input->max_memory);
@@ -102,6 +104,9 @@ bool plan_memory(const PlanInput *input, MemoryPlan *plan, Error *error) {
         .snapshot_count = FEWEST_SNAPSHOTS,
     };
     plan->page_count = divide_up(plan->context, PAGE_TOKENS);
+    if (planned_size(input, plan) + input->draft > budget) {
+        granted.draft = 0;
+    }
     summarize(input, budget, plan);
     if (plan->size > budget) {
         return error_set(error, ERROR_MEMORY, "the model does not fit%s: it needs at least %s",

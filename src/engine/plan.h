@@ -12,7 +12,7 @@ typedef struct PlanInput {
     bool shares_memory; // with the user's other programs, so a plan without max_memory leaves them some
     size_t weights;
     size_t scratch; // a step's activations, and the program itself
-    size_t draft;
+    size_t draft;   // room to leave, unless less than as much again would then be spare
     size_t page_size;
     size_t state_size;
     int context;   // the most that is wanted
@@ -32,7 +32,7 @@ typedef struct MemoryPlan {
 } MemoryPlan;
 
 // If not even a short context fits, the error gives the whole budget.
-bool plan_memory(const PlanInput *input, MemoryPlan *plan, Error *error);
+bool plan_memory(const PlanInput *wishes, MemoryPlan *plan, Error *error);
 
 typedef struct SpeltSize {
     char text[24];

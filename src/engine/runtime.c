@@ -46,6 +46,15 @@ static void find_name(const Checkpoint *checkpoint, char *name, size_t size) {
     }
 }
 
+// Under a cap, a large device is treated as a small one would be.
+static Device capped_device(const Runtime *runtime, const EngineOptions *options) {
+    Device device = runtime->device;
+    if (options->max_memory > 0 && options->max_memory < device.memory) {
+        device.memory = options->max_memory;
+    }
+    return device;
+}
+
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error) {
     if (!backend_find_device(options->backend, &runtime->device, error)) {
         return false;
@@ -54,15 +63,22 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
     if (runtime->pool == NULL) {
         return false;
     }
-    bool capped = options->max_memory > 0 && options->max_memory < runtime->device.memory;
-    CheckpointOptions checkpoint_options = {
+    runtime->checkpoint = checkpoint_open(path, NULL, error);
+    if (runtime->checkpoint == NULL) {
+        return false;
+    }
+    CheckpointOptions quantizing = {
         .quant = options->quant,
         .pool = runtime->pool,
         .keep_folder = options->cache_folder,
-        .memory = capped ? options->max_memory : runtime->device.memory,
+        .memory = capped_device(runtime, options).memory,
+        .announce = options->logger.write,
+        .context = options->logger.context,
     };
-    runtime->checkpoint = checkpoint_open(path, &checkpoint_options, error);
-    if (runtime->checkpoint == NULL || !model_describe(runtime->checkpoint, &runtime->description, error)) {
+    // Described twice: quantizing can take minutes, so a model that cannot run is refused before it.
+    if (!model_describe(runtime->checkpoint, &runtime->description, error) ||
+        !checkpoint_quantize(runtime->checkpoint, &quantizing, error) ||
+        !model_describe(runtime->checkpoint, &runtime->description, error)) {
         return false;
     }
     find_name(runtime->checkpoint, runtime->name, sizeof runtime->name);
@@ -79,8 +95,9 @@ static int wanted_context(const Runtime *runtime, const EngineOptions *options) 
 
 static bool open_backend(Runtime *runtime, const EngineOptions *options, Error *error) {
     int context = wanted_context(runtime, options);
+    Device device = capped_device(runtime, options);
     BackendOptions wishes = {
-        .limits = backend_step_limits(&runtime->device, context),
+        .limits = backend_step_limits(&device, context),
         .kv_format = options->kv_format,
         .pool = runtime->pool,
     };

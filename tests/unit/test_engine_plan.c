@@ -35,6 +35,16 @@ static void test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context(void **
     assert_true(plan.slot_count >= 4);
 }
 
+static void test_room_for_a_draft_never_keeps_a_model_from_running(void **state) {
+    (void)state;
+    PlanInput input = big_hybrid();
+    input.device_memory = MEBIBYTES(17 << 10);
+    MemoryPlan plan;
+    Error error = {0};
+    assert_succeeds(plan_memory(&input, &plan, &error), &error);
+    assert_true(plan.context >= 8192);
+}
+
 static void test_a_model_that_does_not_fit_gets_its_budget_told(void **state) {
     (void)state;
     PlanInput input = big_hybrid();
@@ -109,6 +119,7 @@ static void test_steps_settle_at_a_length_that_suits_the_device(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context),
+        cmocka_unit_test(test_room_for_a_draft_never_keeps_a_model_from_running),
         cmocka_unit_test(test_a_model_that_does_not_fit_gets_its_budget_told),
         cmocka_unit_test(test_every_plan_stays_inside_its_budget),
         cmocka_unit_test(test_steps_settle_at_a_length_that_suits_the_device),
