@@ -16,6 +16,7 @@ static const char USAGE[] =
     "  --backend NAME  (default: the processor's fastest)\n"
     "  --exact         f32 activations, keys and values\n"
     "  --quant Q       none, q8 or q4 (default: none)\n"
+    "  --kv-format F   f16 or int8 (default: f16)\n"
     "  --threads N     (default: 2)\n"
     "  --chunk N       rows to a step of the prompt (default: 64)\n"
     "  --prompt N      rows of a sequence from N on are generated, one a step (default: all are prompt)\n";
@@ -54,6 +55,12 @@ static bool read_option(const char *name, const char *value, Options *options, E
     }
     if (strcmp(name, "--quant") == 0) {
         return quant_parse(value, &options->runner.quant, error);
+    }
+    if (strcmp(name, "--kv-format") == 0) {
+        bool int8 = strcmp(value, "int8") == 0;
+        options->runner.kv_format = int8 ? KV_INT8 : KV_F16;
+        return int8 || strcmp(value, "f16") == 0 ||
+               error_set(error, ERROR_INVALID, "there is no format %s", value);
     }
     if (strcmp(name, "--threads") == 0) {
         return read_count(value, 1, &options->runner.threads, error);

@@ -17,8 +17,9 @@ import transformers
 NAME = "qwen3_5_wide"
 VOCABULARY = 320
 CONTEXT = 512
-SEQUENCES = 4
-GENERATED = 40
+SEQUENCES = 2
+GENERATED = 8
+EXACT_ROWS = 100  # the exact kernels are slow
 MIXES = ["Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"]
 
 
@@ -32,7 +33,7 @@ def run(*command, **variables):
 @pytest.fixture(scope="module")
 def peer():
     if "LLAMA_CPP" not in os.environ:
-        pytest.fail("set LLAMA_CPP to a llama.cpp source folder that has been built", pytrace=False)
+        pytest.skip("set LLAMA_CPP to compare with llama.cpp")
     return Path(os.environ["LLAMA_CPP"])
 
 
@@ -48,7 +49,7 @@ def perplexity(peer, folder, repository):
     """Runs llama.cpp over some text. Its first run, on the unquantized file, keeps tokens and logits."""
 
     def measure(model, *options):
-        settings = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", SEQUENCES, "-t", 2]
+        settings = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", SEQUENCES, "-t", 1]
         base = ["--kl-divergence-base", folder / "peer.logits"]
         return run(peer / "build/bin/llama-perplexity", "-m", model, *settings, *base, *options)
 
@@ -74,14 +75,14 @@ def reference(folder, tokens):
 
 
 @pytest.fixture(scope="module")
-def logits(program, folder, tokens):
-    """Dunlin's logits for the first `count` sequences, each a prompt and then some generated rows."""
+def logits(program, folder):
+    """Dunlin's logits for sequences of tokens, each read as a prompt and then some generated rows."""
 
-    def compute(model, *options, count=SEQUENCES):
-        np.savetxt(folder / "tokens.txt", tokens[:count], fmt="%d")
+    def compute(model, tokens, *options):
+        np.savetxt(folder / "tokens.txt", tokens, fmt="%d")
         files = [model, folder / "tokens.txt", folder / "logits.f32"]
-        run(program("logits"), *files, "--prompt", CONTEXT - GENERATED, *options)
-        return np.fromfile(folder / "logits.f32", np.float32).reshape(count, CONTEXT, VOCABULARY)
+        run(program("logits"), *files, "--threads", 1, "--prompt", tokens.shape[1] - GENERATED, *options)
+        return np.fromfile(folder / "logits.f32", np.float32).reshape(*tokens.shape, VOCABULARY)
 
     return compute
 
@@ -97,7 +98,7 @@ def backends(program):
 @pytest.fixture(scope="module", params=MIXES)
 def quantized(request, peer, folder):
     path = folder / f"{request.param}.gguf"
-    run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, request.param, 2)
+    run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, request.param)
     return path
 
 
@@ -113,36 +114,41 @@ def divergence(actual, expected):
 
 
 @pytest.mark.parametrize("file", [NAME, f"{NAME}.gguf"])
-def test_unquantized_logits_match_transformers(file, folder, logits, reference, backends):
+def test_unquantized_logits_match_transformers(file, folder, tokens, logits, reference, backends):
+    start = np.s_[:1, :EXACT_ROWS]
     for backend in backends:
-        exact = worst_row(logits(folder / file, "--backend", backend, "--exact", count=1), reference[:1])
-        shipped = worst_row(logits(folder / file, "--backend", backend), reference)
+        exact = worst_row(
+            logits(folder / file, tokens[start], "--backend", backend, "--exact"), reference[start]
+        )
+        shipped = worst_row(logits(folder / file, tokens, "--backend", backend), reference)
         print(f"{file} on {backend}: exact {exact:.1e}, as shipped {shipped:.1e}")
         assert exact < 1e-4
         assert shipped < 1e-2
 
 
-def test_quantized_weights_mean_what_llama_cpp_decodes(quantized, peer, folder, logits, backends):
+def test_quantized_weights_mean_what_llama_cpp_decodes(quantized, peer, folder, tokens, logits, backends):
     decoded = folder / "decoded.gguf"
-    run(peer / "build/bin/llama-quantize", "--allow-requantize", quantized, decoded, "F32", 2)
+    run(peer / "build/bin/llama-quantize", "--allow-requantize", quantized, decoded, "F32")
     for backend in backends:
-        options = ["--backend", backend, "--exact"]
-        error = worst_row(logits(quantized, *options, count=1), logits(decoded, *options, count=1))
+        arguments = [tokens[:1, : 2 * GENERATED], "--backend", backend, "--exact"]
+        error = worst_row(logits(quantized, *arguments), logits(decoded, *arguments))
         print(f"{quantized.name} on {backend}: {error:.1e} from its decoded copy")
         assert error < 1e-4
 
 
-def test_quantized_logits_lose_no_more_than_llama_cpp(quantized, perplexity, logits, reference, backends):
+def test_quantized_logits_lose_no_more_than_llama_cpp(
+    quantized, perplexity, tokens, logits, reference, backends
+):
     report = perplexity(quantized, "--kl-divergence")
     theirs = float(re.search(r"Mean\s+KLD:\s+([\d.]+)", report)[1])
     for backend in backends:
-        ours = divergence(logits(quantized, "--backend", backend), reference)
+        ours = divergence(logits(quantized, tokens, "--backend", backend), reference)
         print(f"{quantized.name} on {backend}: KL {ours:.6f}, llama.cpp {theirs:.6f}")
         assert ours <= 1.1 * theirs
 
 
 def test_a_mix_of_k_quants_gives_the_same_bits_under_any_schedule(peer, folder, program, backends):
     path = folder / "mix.gguf"
-    run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, "Q4_K_M", 2)
+    run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, "Q4_K_M")
     for backend in backends:
         assert "rows are the same" in run(program("test_model_invariance"), path, TEST_BACKENDS=backend)

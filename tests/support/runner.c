@@ -18,6 +18,7 @@ static bool open_model(Runner *runner, const char *path, const TestBackend *back
                    .changes = 1},
         .pool = runner->pool,
         .exact = options->exact,
+        .kv_format = options->kv_format,
     };
     runner->backend = test_backend_open(backend, &backend_options, error);
     if (!runner->backend) {

@@ -13,6 +13,7 @@ enum {
 typedef struct RunnerOptions {
     Quant quant;
     bool exact;
+    KvFormat kv_format;
     int threads;
     int lanes;   // each holds one sequence: a slot, and pages that are scattered among the other lanes'
     int context; // of a lane
