@@ -75,8 +75,8 @@ class Server:
         return connection
 
     def is_ready(self) -> bool:
-        with suppress(OSError), closing(self.send("/v1/models", None)) as connection:
-            return connection.getresponse().status == 200
+        with suppress(OSError), closing(self.send("/health", None)) as connection:
+            return connection.getresponse().status in (200, 404)
         return False
 
     def start(self) -> float:
@@ -108,6 +108,16 @@ class Server:
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
         text = reply["choices"][0]["message"]["content"] or ""
         return Answer(time.perf_counter() - began, usage["prompt_tokens"], cached, text)
+
+    def prompt_tokens(self, messages: list[Message], tools: list[Message] | None) -> list[int]:
+        """Empty unless the server has llama.cpp's routes for this."""
+        body = {"messages": messages} | ({"tools": tools} if tools else {})
+        with suppress(KeyError, ValueError):
+            with closing(self.send("/apply-template", body)) as connection:
+                text = json.load(connection.getresponse())["prompt"]
+            with closing(self.send("/tokenize", {"content": text})) as connection:
+                return list(json.load(connection.getresponse())["tokens"])
+        return []
 
     def stream(self, tokens: int) -> Iterator[float]:
         """The time of each event of a reply that goes on for exactly `tokens`."""
@@ -174,16 +184,28 @@ def agent_turn(server: Server, number: int) -> list[Message]:
     ]
 
 
+def common_length(first: list[int], second: list[int]) -> int:
+    return sum(
+        1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+    )
+
+
 def measure_turns(server: Server) -> None:
     tools = None if server.options.no_tools else make_tools(server)
     system = say("system", server.text(600))
     messages = [system, say("user", server.text(40))]
-    answers = [server.chat(messages, tools, tokens=16)]
-    for number in range(1, 10):
-        messages += agent_turn(server, number)
+    prompts, answers = [], []
+    for number in range(1, 11):
+        prompts.append(server.prompt_tokens(messages, tools))
         answers.append(server.chat(messages, tools, tokens=16))
+        messages += agent_turn(server, number)
     beyond = [before.prompt_tokens - after.cached_tokens for before, after in itertools.pairwise(answers)]
-    print(f"turns 2 to 10, tokens computed beyond the new ones: {beyond}")
+    print(f"turns 2 to 10, tokens computed beyond those appended: {beyond}")
+    # A template may rewrite the history, as Qwen3.5's does when a user speaks: it drops earlier thinking.
+    if all(prompts):
+        shared = [common_length(before, after) for before, after in itertools.pairwise(prompts)]
+        beyond = [count - answer.cached_tokens for count, answer in zip(shared, answers[1:], strict=True)]
+        print(f"  computed though the last prompt began with them: {beyond}")
     second = server.chat([system, say("user", "Hello")], tools)
     print(f"a second conversation's 'Hello': {second.cached_tokens} of {second.prompt_tokens} tokens reused")
 

@@ -25,6 +25,11 @@ void admission_enqueue(Scheduler *scheduler, Sequence *sequence) {
     scheduler->waiting_count++;
 }
 
+// A stop that the request did not ask for lies where the back end may cut anyway, so it changes no bits.
+static int add_late_stop(const Scheduler *scheduler, Sequence *sequence, int length) {
+    return sequence_add_stop(sequence, length - length % scheduler->batch.prompt_grain);
+}
+
 // ---- Sharing a cold prefix ----
 
 static bool leader_is_reading(const Scheduler *scheduler, const Sequence *sequence) {
@@ -47,7 +52,7 @@ static bool find_leader(Scheduler *scheduler, Sequence *sequence, int cached) {
             continue;
         }
         bool recurrent = scheduler->runtime->state_size > 0;
-        int goal = recurrent ? sequence_add_stop(other, common) : common - common % PAGE_TOKENS;
+        int goal = recurrent ? add_late_stop(scheduler, other, common) : common - common % PAGE_TOKENS;
         if (goal > other->done && goal > cached) {
             sequence->leader = other->id;
             sequence->leader_goal = goal;
@@ -145,7 +150,7 @@ static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match)
     keep_snapshot(scheduler, sequence, match->snapshot);
     // Where two prompts part, a third is likely to.
     if (match->matched - match->length >= PAGE_TOKENS && match->matched < sequence->first_generated) {
-        sequence_add_stop(sequence, match->matched);
+        add_late_stop(scheduler, sequence, match->matched);
     }
     return true;
 }

@@ -2,10 +2,6 @@
 
 #include "engine/engine.h"
 
-static double rate(int count, double milliseconds) {
-    return count > 0 && milliseconds > 0 ? count * 1000.0 / milliseconds : 0;
-}
-
 static void describe_limit(const Reuse *reuse, char *text, size_t size) {
     switch (reuse->limit) {
     case REUSE_WHOLE:
@@ -15,7 +11,7 @@ static void describe_limit(const Reuse *reuse, char *text, size_t size) {
         (void)snprintf(text, size, "the rest is new");
         break;
     case REUSE_DIVERGED:
-        (void)snprintf(text, size, "it differs from a cached prompt at token %d", reuse->matched);
+        (void)snprintf(text, size, "it differs from the cache at token %d", reuse->matched);
         break;
     case REUSE_NO_STATE:
         (void)snprintf(text, size, "%d match, but no later state was saved", reuse->matched);
@@ -39,9 +35,13 @@ void ending_describe(const Ending *ending, char *line, size_t size) {
     const Timings *timings = &ending->timings;
     char limit[80] = "";
     describe_limit(&ending->reuse, limit, sizeof limit);
-    (void)snprintf(line, size, "reused %d tokens%s (%s), read %d in %.0f ms, wrote %d at %.1f/s, %s%s",
+    char speed[32] = "";
+    if (timings->predicted_ms > 0) {
+        (void)snprintf(speed, sizeof speed, " at %.1f/s",
+                       (timings->predicted_n - 1) * 1000.0 / timings->predicted_ms);
+    }
+    (void)snprintf(line, size, "reused %d tokens%s (%s), read %d in %.0f ms, wrote %d%s, %s%s",
                    timings->cache_n, sources[ending->reuse.source], limit, timings->prompt_n,
-                   timings->prompt_ms, timings->predicted_n,
-                   rate(timings->predicted_n - 1, timings->predicted_ms), reasons[ending->reason],
+                   timings->prompt_ms, timings->predicted_n, speed, reasons[ending->reason],
                    ending->reason == END_FAILED ? ending->error.message : "");
 }

@@ -65,7 +65,7 @@ static void test_the_next_turn_computes_only_what_is_new(void **state) {
     // The template renders the reply in another way, as it does when it drops the thinking.
     tokens[298]++;
     assert_reuse(ask(engine, 400, NULL, 0), *state == HYBRID ? 300 - HEADER : 298,
-                 "differs from a cached prompt at token 298");
+                 "differs from the cache at token 298");
     spy_close(engine);
 }
 
@@ -89,7 +89,7 @@ static void test_a_state_is_saved_where_prompts_branch_and_within_long_ones(void
     tokens[4500]++;
     assert_reuse(ask(engine, 4600, NULL, 0), 4096, "4500 match, but no later state was saved");
     tokens[4500]++;
-    assert_reuse(ask(engine, 4600, NULL, 0), 4500, "differs from a cached prompt at token 4500");
+    assert_reuse(ask(engine, 4600, NULL, 0), 4500, "differs from the cache at token 4500");
     spy_close(engine);
 }
 
