@@ -23,11 +23,11 @@ typedef int16_t Pairs __attribute__((vector_size(4 * LANES))); // two to a lane
 // Some quads of a panel, and the same columns of a tile's rows.
 typedef struct Quads {
     Words codes[CHUNK_QUADS];
+    Pairs multipliers; // unused if the packing has none
+    int half;          // which of each pair
     int count;
     const uint8_t *inputs; // the first row's
     int row_count;
-    Pairs multipliers; // unused if the packing has none
-    int half;          // which of each pair
 } Quads;
 
 // ---- What each set provides ----
