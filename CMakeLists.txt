@@ -30,6 +30,7 @@ file(GLOB CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
 list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
 
 include(cmake/cpu.cmake)
+include(cmake/cuda.cmake)
 add_library(dunlin_core STATIC ${CORE_SOURCES})
 target_include_directories(dunlin_core PUBLIC src)
 target_link_libraries(dunlin_core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,9 +1,11 @@
 #include "backend/backend.h"
 
+#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "backend/cpu/cpu.h"
+#include "backend/gpu/cuda/cuda.h"
+#include "backend/gpu/gpu.h"
 #include "base/numbers.h"
 
 bool backend_kind_parse(const char *name, BackendKind *kind, Error *error) {
@@ -18,11 +20,26 @@ bool backend_kind_parse(const char *name, BackendKind *kind, Error *error) {
 }
 
 bool backend_find_device(BackendKind wish, Device *device, Error *error) {
-    if (wish == BACKEND_METAL || wish == BACKEND_CUDA) {
-        return error_set(error, ERROR_UNSUPPORTED, "this build has no GPU back end");
+    *device = (Device){.kind = BACKEND_CPU, .memory = cpu_memory_size()};
+    if (wish == BACKEND_METAL) {
+        return error_set(error, ERROR_UNSUPPORTED, "this version of Dunlin has no Metal back end");
     }
-    size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    *device = (Device){.kind = BACKEND_CPU, .memory = memory};
+    if (wish == BACKEND_CUDA) {
+        device->kind = BACKEND_CUDA;
+        return cuda_probe(&device->memory, error);
+    }
+    Error obstacle = {0};
+    if (wish == BACKEND_AUTO && cuda_probe(&device->memory, &obstacle)) {
+        device->kind = BACKEND_CUDA;
+    } else if (cuda_card_is_present()) {
+        snprintf(device->notice, sizeof device->notice,
+                 "running on the processor, and not on the NVIDIA card: %s",
+                 wish == BACKEND_CPU ? "--backend cpu asks for that" : obstacle.message);
+    }
+#if defined(__APPLE__) && defined(__aarch64__)
+    snprintf(device->notice, sizeof device->notice,
+             "running on the processor, and not on the GPU: this version of Dunlin has no Metal back end");
+#endif
     return true;
 }
 
@@ -40,8 +57,11 @@ StepLimits backend_step_limits(const Device *device, int context) {
 }
 
 Backend *backend_open(const Device *device, const BackendOptions *options, Error *error) {
-    (void)device;
-    return cpu_backend_open(cpu_best_set(), options, error);
+    if (device->kind == BACKEND_CPU) {
+        return cpu_backend_open(cpu_best_set(), options, error);
+    }
+    Driver *driver = cuda_driver_open(CUDA_KERNELS_BEST, error);
+    return driver != NULL ? gpu_backend_open(driver, options, error) : NULL;
 }
 
 void backend_close(Backend *backend) {

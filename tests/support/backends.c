@@ -5,6 +5,9 @@
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
+#include "backend/gpu/cuda/cuda.h"
+#include "backend/gpu/gpu.h"
+#include "lockstep/lockstep.h"
 
 static const char *const PROCESSOR_NAMES[CPU_SET_COUNT] = {
     [CPU_PLAIN] = "cpu-plain", [CPU_AVX2] = "cpu-avx2", [CPU_AVX512] = "cpu-avx512",
@@ -29,9 +32,35 @@ int test_backends_list(TestBackend backends[TEST_BACKEND_LIMIT]) {
             backends[count++] = describe(PROCESSOR_NAMES[set], TEST_PROCESSOR, set);
         }
     }
+#ifdef HAS_LOCKSTEP
+    if (is_wanted("lockstep")) {
+        backends[count++] = describe("lockstep", TEST_LOCKSTEP, 0);
+    }
+#endif
+    size_t memory = 0;
+    Error ignored = {0};
+    if (is_wanted("cuda-best") && cuda_probe(&memory, &ignored)) {
+        backends[count++] = describe("cuda-best", TEST_CARD, CUDA_KERNELS_BEST);
+    }
+    if (is_wanted("cuda-portable") && cuda_probe(&memory, &ignored)) {
+        backends[count++] = describe("cuda-portable", TEST_CARD, CUDA_KERNELS_PORTABLE);
+    }
     return count;
 }
 
+static Driver *open_driver(const TestBackend *backend, Error *error) {
+#ifdef HAS_LOCKSTEP
+    if (backend->device == TEST_LOCKSTEP) {
+        return lockstep_driver_open(error);
+    }
+#endif
+    return cuda_driver_open((CudaKernels)backend->variant, error);
+}
+
 Backend *test_backend_open(const TestBackend *backend, const BackendOptions *options, Error *error) {
-    return cpu_backend_open((CpuSet)backend->variant, options, error);
+    if (backend->device == TEST_PROCESSOR) {
+        return cpu_backend_open((CpuSet)backend->variant, options, error);
+    }
+    Driver *driver = open_driver(backend, error);
+    return driver != NULL ? gpu_backend_open(driver, options, error) : NULL;
 }

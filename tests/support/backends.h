@@ -10,7 +10,7 @@ typedef enum TestDevice {
 } TestDevice;
 
 typedef struct TestBackend {
-    char name[32]; // "cpu-plain", "cpu-avx2", "lockstep", "cuda"
+    char name[32]; // "cpu-plain", "cpu-avx2", "lockstep", "cuda-best"
     TestDevice device;
     int variant; // the device's own: which instruction set, or which kernels
 } TestBackend;

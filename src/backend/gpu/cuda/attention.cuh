@@ -1,0 +1,201 @@
+// Attention on the tensor cores, a page at a time with a running softmax.
+//
+// A threadgroup takes one kv head, one split of the pages, and 16 queries a warp; the queries of a run are
+// numbered row by row, through the heads that share the kv head. A page that a query cannot see leaves its
+// sums exactly as they were, so its result does not depend on the queries beside it.
+#pragma once
+
+#include "backend/gpu/kernels/attention.inc"
+
+struct Query {
+    int row; // of the step
+    int head;
+    bool exists; // if not, this is a copy of the run's last query
+    Sight sight;
+    float largest; // score so far, in powers of two
+    float total;   // this lane's share of the weights
+};
+
+template <int SIZE>
+struct Attender {
+    static constexpr int SLABS = SIZE / 8; // a slab is 8 dimensions of a page's 32 tokens
+    static constexpr int PAGE_VECTORS = 2 * SLABS * CACHE_PAGE_TOKENS;
+
+    Query queries[2]; // rows g and g + 8 of the instruction
+    Words4 operands[SIZE / 16];
+    Floats4 sums[SLABS];
+
+    FUNCTION static Words4 *slot(int turn) {
+        return (Words4 *)launch_memory() + turn % ATTENTION_STAGES * PAGE_VECTORS;
+    }
+
+    FUNCTION void load_queries(const AttentionArguments &arguments, int lane) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            size_t start = query_start(arguments, queries[half].row, queries[half].head);
+            const uint32_t *pairs = (const uint32_t *)arguments.queries + start / 2 + lane % 4;
+            UNROLL for (int slab = 0; slab < SLABS; slab++) {
+                operands[slab / 2][slab % 2 * 2 + half] = pairs[slab * 4];
+            }
+        }
+    }
+
+    // Turns one query's scores into weights. Returns the factor by which its earlier sums fade.
+    FUNCTION float weigh(int half, Floats4 (&scores)[4], int first_token, float scale) {
+        Query &query = queries[half];
+        float largest = query.largest;
+        UNROLL for (int at = 0; at < 8; at++) {
+            int token = first_token + at / 2 * 8 + at % 2;
+            float &score = scores[at / 2][half * 2 + at % 2];
+            score = token >= query.sight.first && token <= query.sight.last ? score * scale : -INFINITY;
+            largest = fmax(largest, score);
+        }
+        largest = lanes_max(largest, 4);
+        float fade = exp2(query.largest - largest);
+        query.largest = largest;
+        query.total *= fade;
+        UNROLL for (int at = 0; at < 8; at++) {
+            float &score = scores[at / 2][half * 2 + at % 2];
+            score = exp2(score - largest);
+            query.total += score;
+        }
+        return fade;
+    }
+
+    FUNCTION void attend(const Words4 *page, int first_token, float scale, int lane) {
+        Floats4 scores[4] = {};
+        UNROLL for (int step = 0; step < SIZE / 16; step++) {
+            Words4 low = load_matrices(page + 2 * step * CACHE_PAGE_TOKENS + lane);
+            Words4 high = load_matrices(page + (2 * step + 1) * CACHE_PAGE_TOKENS + lane);
+            UNROLL for (int at = 0; at < 4; at++) {
+                multiply_f16(scores[at], operands[step], low[at], high[at]);
+            }
+        }
+        float fades[2];
+        UNROLL for (int half = 0; half < 2; half++) {
+            fades[half] = weigh(half, scores, first_token + lane % 4 * 2, scale);
+        }
+        if (any_lane(fades[0] != 1.0F || fades[1] != 1.0F)) {
+            UNROLL for (int at = 0; at < SLABS * 4; at++) {
+                sums[at / 4][at % 4] *= fades[at / 2 % 2];
+            }
+        }
+        Words4 weights[2];
+        UNROLL for (int at = 0; at < 8; at++) {
+            weights[at / 4][at % 4] = f16_pair(scores[at / 2][at % 2 * 2], scores[at / 2][at % 2 * 2 + 1]);
+        }
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            Words4 values = load_matrices_transposed(page + (SLABS + slab) * CACHE_PAGE_TOKENS + lane);
+            multiply_f16(sums[slab], weights[0], values[0], values[1]);
+            multiply_f16(sums[slab], weights[1], values[2], values[3]);
+        }
+    }
+
+    FUNCTION void store_partial(const AttentionArguments &arguments, int half, int split, float total,
+                                int lane) {
+        float *partial = partial_of(arguments, queries[half].row, queries[half].head, split);
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            *(Floats2 *)(partial + slab * 8 + lane % 4 * 2) = {sums[slab][half * 2],
+                                                               sums[slab][half * 2 + 1]};
+        }
+        if (lane % 4 == 0) {
+            *(Floats2 *)(partial + SIZE) = {queries[half].largest, total};
+        }
+    }
+
+    FUNCTION void store_result(const AttentionArguments &arguments, int half, float total, int lane) {
+        const Query &query = queries[half];
+        float factor = 1.0F / total;
+        UNROLL for (int at = 0; at < SLABS * 2; at++) {
+            int dimension = min(at / 2 * 8, arguments.head_size - 8) + lane % 4 * 2 + at % 2;
+            sums[at / 2][half * 2 + at % 2] *=
+                factor * output_gate(arguments, query.row, query.head, dimension);
+        }
+        uint16_t *start =
+            packed_value(arguments.output, query.row, query.head * arguments.head_size + lane % 4 * 2);
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            if (slab * 8 < arguments.head_size) {
+                *(uint32_t *)(start + packed_prompt_index(0, 0, slab * 8)) =
+                    bf16_pair(sums[slab][half * 2], sums[slab][half * 2 + 1]);
+            }
+        }
+    }
+};
+
+FUNCTION Query find_query(const AttentionArguments &arguments, const DeviceRun *run, int kv_head, int index) {
+    int group = arguments.heads / arguments.kv_heads;
+    int kept = min(index, run->row_count * group - 1);
+    int row = run->first_row + kept / group;
+    return {row, kv_head * group + kept % group, kept == index, sight_of(arguments, run, row), -1e30F, 0.0F};
+}
+
+// Grid: [kv head and split][group of queries, last first as those see the most][run].
+template <int SIZE>
+FUNCTION void attend_pages(const AttentionArguments &arguments, Place place) {
+    const DeviceRun *run = arguments.step.runs + arguments.first_run + place.z;
+    int lane = lane_of(place);
+    int splits = arguments.splits;
+    int kv_head = place.x % arguments.kv_heads;
+    int split = place.x / arguments.kv_heads;
+    int query_count = run->row_count * (arguments.heads / arguments.kv_heads);
+    int group_queries = place.threads / LANES * ATTENTION_WARP_QUERIES;
+    int first_query = ((query_count - 1) / group_queries - place.y) * group_queries;
+    int first_page = find_query(arguments, run, kv_head, max(first_query, 0)).sight.first / CACHE_PAGE_TOKENS;
+    int last_page = find_query(arguments, run, kv_head, max(first_query, 0) + group_queries - 1).sight.last /
+                    CACHE_PAGE_TOKENS;
+    first_page += (split - first_page) & (splits - 1);
+    if (first_query < 0 || first_page > last_page) {
+        await_inputs();
+        return;
+    }
+
+    Attender<SIZE> attender = {};
+    int warp_query = first_query + warp_of(place) * ATTENTION_WARP_QUERIES;
+    UNROLL for (int half = 0; half < 2; half++) {
+        attender.queries[half] = find_query(arguments, run, kv_head, warp_query + half * 8 + lane / 4);
+    }
+    auto request = [&](int turn) {
+        int page = first_page + turn * splits;
+        if (page <= last_page) {
+            size_t sheet = sheet_of(arguments, run, page * CACHE_PAGE_TOKENS, kv_head);
+            const Words4 *source = (const Words4 *)((const uint16_t *)arguments.pages + sheet);
+            for (int at = place.thread; at < attender.PAGE_VECTORS; at += place.threads) {
+                copy_start(attender.slot(turn) + at, source + at);
+            }
+        }
+        copies_close_batch();
+    };
+    await_inputs();
+    for (int turn = 0; turn < ATTENTION_STAGES - 1; turn++) {
+        request(turn);
+    }
+    attender.load_queries(arguments, lane);
+    KEEP_LOOP for (int turn = 0; first_page + turn * splits <= last_page; turn++) {
+        copies_await<ATTENTION_STAGES - 2>();
+        group_barrier();
+        request(turn + ATTENTION_STAGES - 1);
+        if (warp_query < query_count) {
+            int first_token = (first_page + turn * splits) * CACHE_PAGE_TOKENS;
+            attender.attend(attender.slot(turn), first_token, arguments.scale * 1.442695041F, lane);
+        }
+    }
+    UNROLL for (int half = 0; half < 2; half++) {
+        float total = lanes_sum(attender.queries[half].total, 4);
+        if (attender.queries[half].exists && splits > 1) {
+            attender.store_partial(arguments, half, split, total, lane);
+        } else if (attender.queries[half].exists) {
+            attender.store_result(arguments, half, total, lane);
+        }
+    }
+}
+
+KERNEL(attention_64, AttentionArguments, 8 * LANES, 1) {
+    attend_pages<64>(arguments, place);
+}
+
+KERNEL(attention_128, AttentionArguments, 8 * LANES, 1) {
+    attend_pages<128>(arguments, place);
+}
+
+KERNEL(attention_256, AttentionArguments, 8 * LANES, 1) {
+    attend_pages<256>(arguments, place);
+}

@@ -1,0 +1,177 @@
+// Turns a tile into the left operands of matrix instructions, in registers. Every matmul uses this decoder.
+//
+// A code of up to 8 bits, read as a bf16, is exactly code * 2^-133: the subnormals and the first binade above
+// them are evenly spaced. So a mask and one multiply-add make two weights. The scale carries 2^100, the
+// weights come out 2^33 too small, and the matmul undoes that at its end.
+#pragma once
+
+#include "backend/gpu/kernels/weights.inc"
+
+template <int KIND>
+struct TileDecoder {
+    static constexpr int LOW_BITS = tile_format(KIND).low_bits;
+    static constexpr int HIGH_BITS = tile_format(KIND).high_bits;
+    static constexpr int OWN_GROUPS = tile_own_groups(KIND);
+    static constexpr int BYTES = tile_bytes(KIND);
+    static constexpr bool IS_FLOAT = tile_is_float(KIND);
+    static constexpr float CORRECTION = IS_FLOAT ? 1.0F : 0x1p33F;
+
+    // Wide codes would take too many registers, and are read step by step.
+    static constexpr bool IS_HELD = LOW_BITS <= 4;
+
+    // Plain nibbles need no shift: row g + 8 stays in the high one, as 16 times its code.
+    static constexpr bool IN_PLACE = LOW_BITS == 4 && HIGH_BITS == 0 && !tile_format(KIND).has_table;
+
+    const Words4 *planes; // this lane's first vector
+    int lane;
+    Words4 held[IS_HELD ? LOW_BITS + HIGH_BITS : 1];
+    uint32_t own_scales[IS_FLOAT ? 1 : OWN_GROUPS]; // bf16 pairs, for rows g and g + 8
+    uint32_t own_offsets[IS_FLOAT ? 1 : OWN_GROUPS];
+    uint32_t scales; // of the group that is being decoded
+    uint32_t offsets;
+
+    FUNCTION void load(const uint8_t *tile, int own_lane) {
+        lane = own_lane;
+        planes = (const Words4 *)tile + lane;
+        if constexpr (IS_HELD) {
+            UNROLL for (int vector = 0; vector < LOW_BITS + HIGH_BITS; vector++) {
+                held[vector] = load_once(planes + vector * LANES);
+            }
+        }
+        if constexpr (!IS_FLOAT) {
+            load_scales(tile);
+        }
+    }
+
+    FUNCTION static uint32_t scale_pair(uint32_t stored, uint64_t multipliers, int own_group, int which) {
+        float unit = which == 0 ? 0x1p100F : 0x1p-33F;
+        float low = widen(KIND, stored & 0xffff) * unit;
+        float high = widen(KIND, stored >> 16) * (IN_PLACE && which == 0 ? unit / 16 : unit);
+        return bf16_pair(low * tile_multiplier(KIND, multipliers, own_group, 0, which),
+                         high * tile_multiplier(KIND, multipliers, own_group, 1, which));
+    }
+
+    FUNCTION void load_scales(const uint8_t *tile) {
+        constexpr TileFormat format = tile_format(KIND);
+        constexpr bool ONE_SPAN = format.span_size == TILE_COLUMNS;
+        uint64_t multipliers = tile_load_multipliers(KIND, tile, lane);
+        int first_column = ONE_SPAN ? 0 : lane % 4 * (TILE_COLUMNS / 4);
+        const uint32_t *stored = (const uint32_t *)(tile + tile_scales_at(KIND, lane / 4, first_column));
+        UNROLL for (int group = 0; group < OWN_GROUPS; group++) {
+            const uint32_t *span = stored + (ONE_SPAN ? 0 : group * (1 + format.has_offset));
+            own_scales[group] = scale_pair(load_once(span), multipliers, group, 0);
+            if constexpr (format.has_offset) {
+                own_offsets[group] = scale_pair(load_once(span + 1), multipliers, group, 1);
+            }
+        }
+    }
+
+    FUNCTION void enter_group(int group) {
+        constexpr TileFormat format = tile_format(KIND);
+        int owner = (lane & ~3) | group / OWN_GROUPS;
+        scales = shuffle_from(own_scales[group % OWN_GROUPS], owner);
+        if constexpr (format.has_offset) {
+            offsets = shuffle_from(own_offsets[group % OWN_GROUPS], owner);
+        } else {
+            constexpr uint32_t MINUS = 0x80008000;
+            constexpr uint32_t ZEROS = format.zero_code | format.zero_code << (IN_PLACE ? 20 : 16);
+            offsets = bf16_pair_fma(scales, MINUS | ZEROS, MINUS);
+        }
+    }
+
+    FUNCTION uint32_t held_word(int index) const {
+        return held[index / 4][index % 4];
+    }
+
+    // A quad's bits of one plane, as bytes, moved up to bit `place` of each.
+    FUNCTION uint32_t plane_bytes(int first_word, int bits, int quad, int place) const {
+        uint32_t word = held_word(first_word + quad * bits / 8);
+        int shift = quad * bits % 8 - place;
+        return (shift >= 0 ? word >> shift : word << -shift) & 0x01010101U * ((1 << bits) - 1) << place;
+    }
+
+    FUNCTION uint32_t table_bytes(const DeviceMatrix &matrix, int quad) const {
+        uint32_t codes = held_word(quad / 2);
+        uint32_t within = (codes & 0x77777777) >> quad % 2 * 16;
+        uint32_t which = ((codes >> 1 & 0x44444444) | 0x32103210) >> quad % 2 * 16;
+        return pick_bytes(pick_bytes(matrix.levels[0], matrix.levels[1], within),
+                          pick_bytes(matrix.levels[2], matrix.levels[3], within), which);
+    }
+
+    FUNCTION uint32_t quad_bytes(const DeviceMatrix &matrix, int quad) {
+        if constexpr (!IS_HELD) {
+            held[0] = quad % 4 == 0 ? load_once(planes + quad / 4 * LANES) : held[0];
+            return held[0][quad % 4];
+        } else if constexpr (tile_format(KIND).has_table) {
+            return table_bytes(matrix, quad);
+        } else if constexpr (HIGH_BITS > 0) {
+            return plane_bytes(0, LOW_BITS, quad, 0) | plane_bytes(LOW_BITS * 4, HIGH_BITS, quad, LOW_BITS);
+        } else {
+            return plane_bytes(0, LOW_BITS, quad, 0);
+        }
+    }
+
+    FUNCTION Words4 step_codes(const DeviceMatrix &matrix, int step) {
+        if constexpr (IN_PLACE) {
+            uint32_t word = held_word(step);
+            return {word & 0x000f000f, word & 0x00f000f0, word >> 8 & 0x000f000f, word >> 8 & 0x00f000f0};
+        } else {
+            uint32_t first = quad_bytes(matrix, 2 * step);
+            uint32_t second = quad_bytes(matrix, 2 * step + 1);
+            return {first & 0x00ff00ff, second & 0x00ff00ff, pick_bytes(first, 0, 0x4341),
+                    pick_bytes(second, 0, 0x4341)};
+        }
+    }
+
+    FUNCTION Words4 step_floats(int step) const {
+        Words4 words = load_once(planes + step * LOW_BITS / 16 * LANES);
+        if constexpr (LOW_BITS == 32) {
+            Words4 rest = load_once(planes + (2 * step + 1) * LANES);
+            auto pair = [](Words4 from, int at) {
+                return bf16_pair(float_from_bits(from[at]), float_from_bits(from[at + 1]));
+            };
+            words = {pair(words, 0), pair(words, 2), pair(rest, 0), pair(rest, 2)};
+        } else if constexpr (!tile_format(KIND).is_bf16) {
+            UNROLL for (uint32_t &word : words.members) {
+                word = bf16_pair(f16_to_float(uint16_t(word)), f16_to_float(uint16_t(word >> 16)));
+            }
+        }
+        return words;
+    }
+
+    // The whole warp asks for the steps in order, each known at compile time.
+    FUNCTION Words4 decode(const DeviceMatrix &matrix, int step) {
+        if constexpr (IS_FLOAT) {
+            return step_floats(step);
+        } else {
+            constexpr int GROUP_STEPS = tile_format(KIND).group_size / 16;
+            if (step % GROUP_STEPS == 0) {
+                enter_group(step / GROUP_STEPS);
+            }
+            Words4 words = step_codes(matrix, step);
+            UNROLL for (int at = 0; at < 4; at++) {
+                words[at] =
+                    bf16_pair_fma(words[at], repeat_half(scales, at % 2), repeat_half(offsets, at % 2));
+            }
+            return words;
+        }
+    }
+};
+
+// Calls `work` with an empty decoder for the matrix's kind.
+template <typename Work>
+FUNCTION void with_decoder(const DeviceMatrix &matrix, Work work) {
+#define DECODER_CASE(name, ...)                                                                              \
+    case name:                                                                                               \
+        work(TileDecoder<name>());                                                                           \
+        break;
+
+    switch (matrix.kind) { TILE_KINDS(DECODER_CASE) }
+}
+
+template <int COUNT>
+FUNCTION void scale_sums(Floats4 (&sums)[COUNT], float factor) {
+    UNROLL for (int at = 0; at < COUNT * 4; at++) {
+        sums[at / 4][at % 4] *= factor;
+    }
+}

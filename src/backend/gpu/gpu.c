@@ -1,0 +1,78 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/gpu/internal.h"
+#include "base/memory.h"
+
+static void destroy(Backend *backend) {
+    Gpu *gpu = (Gpu *)backend;
+    queue_free(gpu->queue);
+    while (gpu->objects != NULL) {
+        GpuObject *object = gpu->objects;
+        gpu->objects = object->next;
+        gpu_release(gpu, &object->block);
+        free(object);
+    }
+    for (int index = 0; index < SCRATCH_COUNT; index++) {
+        gpu_release(gpu, &gpu->scratch[index]);
+    }
+    gpu->driver->ops->destroy(gpu->driver);
+    free(gpu->staging);
+    free(gpu);
+}
+
+static size_t free_memory(Backend *backend) {
+    Driver *driver = ((Gpu *)backend)->driver;
+    return driver->ops->free_memory(driver);
+}
+
+static const BackendOps OPS = {
+    .destroy = destroy,
+    .create_matrix = gpu_create_matrix,
+    .create_vector = gpu_create_vector,
+    .create_rows = gpu_create_rows,
+    .page_size = gpu_page_size,
+    .state_size = gpu_state_size,
+    .create_pages = gpu_create_pages,
+    .create_states = gpu_create_states,
+    .free_memory = free_memory,
+    .begin = gpu_begin,
+    .embed = gpu_embed,
+    .copy = gpu_copy,
+    .matmul = gpu_matmul,
+    .attention = gpu_attention,
+    .delta = gpu_delta,
+    .sample = gpu_sample,
+    .finish = gpu_finish,
+    .read_rows = gpu_read_rows,
+    .save_unit = gpu_save_unit,
+    .restore_unit = gpu_restore_unit,
+};
+
+static bool prepare(Gpu *gpu, Error *error) {
+    const BackendOptions *options = &gpu->backend.options;
+    if (options->kv_format != KV_F16) {
+        return error_set(error, ERROR_UNSUPPORTED, "a GPU keeps keys and values only as f16");
+    }
+    size_t step_size = gpu_step_size(options->limits);
+    gpu->queue = queue_create(gpu->driver, error);
+    gpu->staging = gpu->queue != NULL ? memory_allocate(step_size, 1, error) : NULL;
+    return gpu->staging != NULL && gpu_reserve(gpu, &gpu->scratch[SCRATCH_STEP], step_size, error);
+}
+
+Backend *gpu_backend_open(Driver *driver, const BackendOptions *options, Error *error) {
+    Gpu *gpu = memory_allocate(1, sizeof *gpu, error);
+    if (gpu == NULL) {
+        driver->ops->destroy(driver);
+        return NULL;
+    }
+    gpu->driver = driver;
+    gpu->backend.ops = &OPS;
+    gpu->backend.options = *options;
+    snprintf(gpu->backend.name, sizeof gpu->backend.name, "%s", driver->name);
+    if (!prepare(gpu, error)) {
+        destroy(&gpu->backend);
+        return NULL;
+    }
+    return &gpu->backend;
+}

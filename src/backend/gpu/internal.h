@@ -1,0 +1,107 @@
+// What the files of the GPU back end share.
+#pragma once
+
+#include "backend/gpu/gpu.h"
+#include "backend/gpu/queue.h"
+
+// Device memory that is never smaller than anything has asked it to be.
+typedef struct Block {
+    DeviceAddress address;
+    size_t size;
+} Block;
+
+// Every object is one of these, so that one list frees them all.
+typedef struct GpuObject {
+    union {
+        Matrix matrix;
+        Vector vector;
+        Rows rows;
+        Store store;
+    } head;
+    Block block;
+    DeviceMatrix tiles; // of a matrix
+    struct GpuObject *next;
+} GpuObject;
+
+typedef enum Scratch {
+    SCRATCH_STEP,
+    SCRATCH_OPERAND, // a matmul's input, after its norm
+    SCRATCH_QUERIES,
+    SCRATCH_PARTIALS,
+    SCRATCH_MASKS,
+    SCRATCH_SCORES,
+    SCRATCH_MAXIMA,
+    SCRATCH_TOKENS,
+    SCRATCH_COUNT,
+} Scratch;
+
+// The runs of one kind in a step.
+typedef struct RunGroup {
+    int first_run;
+    int run_count;
+    int row_count;
+    int longest; // in rows
+} RunGroup;
+
+typedef struct Gpu {
+    Backend backend;
+    Driver *driver;
+    Queue *queue;
+    GpuObject *objects;
+    Block scratch[SCRATCH_COUNT];
+    uint8_t *staging; // SCRATCH_STEP, as the host builds it
+
+    // Of the step that was last begun.
+    const Step *step; // borrowed until finish
+    DeviceStep device_step;
+    RunGroup generated;
+    RunGroup prompt;
+    bool has_drawn;
+} Gpu;
+
+static inline const GpuObject *gpu_object(const void *head) {
+    return head;
+}
+
+// Of a matrix, vector, rows or store; 0 for NULL.
+static inline DeviceAddress gpu_address(const void *head) {
+    return head != NULL ? gpu_object(head)->block.address : 0;
+}
+
+// ---- objects.c: the ops that make objects, and those that copy them to and from the host ----
+
+bool gpu_reserve(Gpu *gpu, Block *block, size_t size, Error *error);
+void gpu_release(Gpu *gpu, Block *block);
+
+// Rows as the kernels see them in this step.
+DeviceRows gpu_rows(const Gpu *gpu, const Rows *rows);
+// SCRATCH_OPERAND, as rows of which the first `generated_count` are generated ones.
+DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count);
+int gpu_head_stride(AttentionShape shape);
+
+Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_t *row_order, Error *error);
+Vector *gpu_create_vector(Backend *backend, const float *values, int length, Error *error);
+Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error);
+size_t gpu_page_size(const Backend *backend, AttentionShape shape);
+size_t gpu_state_size(const Backend *backend, DeltaShape shape);
+Store *gpu_create_pages(Backend *backend, AttentionShape shape, int page_count, Error *error);
+Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Error *error);
+bool gpu_read_rows(Backend *backend, const Rows *rows, int first, int count, float *values, Error *error);
+bool gpu_save_unit(Backend *backend, const Store *store, int unit, void *bytes, Error *error);
+bool gpu_restore_unit(Backend *backend, Store *store, int unit, const void *bytes, Error *error);
+
+// ---- step.c: a step's description goes up, and its tokens come down ----
+
+// The bytes of SCRATCH_STEP.
+size_t gpu_step_size(StepLimits limits);
+void gpu_begin(Backend *backend, const Step *step);
+bool gpu_finish(Backend *backend, int32_t *tokens, Error *error);
+
+// ---- ops.c: each op becomes launches ----
+
+void gpu_embed(Backend *backend, const Matrix *table, Rows *output);
+void gpu_copy(Backend *backend, const Rows *input, Rows *output);
+void gpu_matmul(Backend *backend, const MatmulOp *op);
+void gpu_attention(Backend *backend, const AttentionOp *op);
+void gpu_delta(Backend *backend, const DeltaOp *op);
+void gpu_sample(Backend *backend, const Rows *logits);

@@ -1,0 +1,226 @@
+// What the host hands to the kernels: one struct a launch. For the host and the kernels alike.
+//
+// ADDRESS(type) is a device pointer in a kernel and a 64-bit number on the host. The host compares launches
+// byte by byte, so no struct here may have padding.
+#pragma once
+
+#include "backend/gpu/kernels/layout.h"
+#include "backend/gpu/kernels/tile.h"
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
+// ---- The step, as uploaded before its first kernel ----
+
+typedef struct DeviceRun {
+    int first_row;
+    int row_count;
+    int history;
+    int pages; // where its page table starts in DeviceStep.lists
+    int slot;
+    int both_ways;
+    int commits;
+} DeviceRun;
+
+typedef struct DeviceRow {
+    int token;
+    int run;
+    int position[3];
+} DeviceRow;
+
+typedef struct DeviceChange {
+    int token;
+    float repetition;
+    float bias;
+} DeviceChange;
+
+typedef struct DeviceSampling {
+    uint64_t noise_key;
+    float temperature;
+    float top_p;
+    float min_p;
+    int top_k;
+    int changes; // where its DeviceChanges start in DeviceStep.lists
+    int change_count;
+    int is_masked;
+    int unused;
+} DeviceSampling;
+
+typedef struct DeviceStep {
+    ADDRESS(const DeviceSampling) samplings;
+    ADDRESS(const DeviceRun) runs;
+    ADDRESS(const DeviceRow) rows;
+    ADDRESS(const int) outputs;
+    ADDRESS(const int) lists;
+} DeviceStep;
+
+// ---- Objects ----
+
+// f32 rows, or packed ones (see layout.h). The columns between the width and the stride hold zeros.
+typedef struct DeviceRows {
+    ADDRESS(void) data;
+    int stride;
+    int is_packed;
+    int generated_count; // if packed: how many of the step's rows are generated ones
+    int prompt_start;    // if packed: the row of the buffer at which the prompt rows' blocks start
+} DeviceRows;
+
+typedef struct DeviceMatrix {
+    ADDRESS(const uint8_t) tiles;
+    int kind;
+    int rows;
+    int tile_columns; // tiles to a strip
+    int tile_bytes;
+    uint32_t levels[4]; // a table's 16 levels, as biased bytes
+} DeviceMatrix;
+
+// Vectors are padded with zeros to a multiple of 256.
+typedef struct DeviceNorm {
+    ADDRESS(const float) weight; // null: no norm
+    float epsilon;
+    int width;
+} DeviceNorm;
+
+// ---- Kernels ----
+
+typedef struct EmbedArguments {
+    DeviceStep step;
+    DeviceMatrix table;
+    DeviceRows output;
+} EmbedArguments;
+
+typedef struct NormalizeArguments {
+    DeviceRows input;
+    DeviceRows output;
+    DeviceNorm norm;
+    ADDRESS(const int) sources; // the input row of each output row; null: the same row
+} NormalizeArguments;
+
+enum {
+    PRODUCT_STORE,
+    PRODUCT_ADD,
+    PRODUCT_GATE,
+};
+
+enum {
+    PRODUCT_PARTS = 4,
+    PLAIN_MATMUL_ROWS = 8, // of the step, to a threadgroup
+    GENERATED_WARPS = 8,
+    PANEL_STRIPS = 4, // four warps multiply prompt rows together
+    PROMPT_MAX_PANELS = 4,
+    PROMPT_STAGE_COLUMNS = 128,
+    PROMPT_STAGE_BYTES = PROMPT_BLOCK_ROWS * PROMPT_STAGE_COLUMNS * 2,
+    PROMPT_STAGES = 3,
+};
+
+typedef struct MatmulPart {
+    DeviceMatrix matrix;
+    DeviceRows output;
+    ADDRESS(const float) bias;
+} MatmulPart;
+
+// The work is cut into units of `unit_rows` rows of a matrix, numbered through all the parts. With a gate,
+// the two parts' units alternate.
+typedef struct MatmulArguments {
+    DeviceRows input;
+    MatmulPart parts[PRODUCT_PARTS];
+    int unit_ends[PRODUCT_PARTS];
+    int unit_count;
+    int mode;
+    int row_count;  // the step's rows from 0, or for prompts from input.generated_count
+    int team_warps; // generated rows: the warps that share a strip's columns
+} MatmulArguments;
+
+enum {
+    ATTENTION_SPLITS = 64, // a generated row's page p goes to split p % 64
+    ATTENTION_STAGES = 3,
+    MERGE_WARPS = 8,
+    ATTENTION_WARP_QUERIES = 16,
+    ATTENTION_PARTIAL_EXTRA = 4, // floats after a partial result: its largest score, its total, two unused
+};
+
+typedef struct AttentionArguments {
+    DeviceStep step;
+    DeviceRows query;
+    DeviceRows key;
+    DeviceRows value;
+    DeviceRows output;
+    DeviceNorm query_norm;
+    DeviceNorm key_norm;
+    ADDRESS(const float) frequencies;
+    ADDRESS(const float) axes;
+    ADDRESS(void) pages;     // f16, or f32 if exact
+    ADDRESS(void) queries;   // scratch, of the same type: [row][head][head_stride]
+    ADDRESS(float) partials; // scratch: [generated row][head][split][head_stride + extra]
+    int heads;
+    int kv_heads;
+    int head_size;
+    int head_stride; // 64, 128 or 256
+    int pairs;
+    float magnitude;
+    float scale;
+    int window;
+    int gated;
+    int exact;
+    int first_run;
+    int splits; // ATTENTION_SPLITS for generated runs, 1 for prompts
+} AttentionArguments;
+
+typedef struct DeltaArguments {
+    DeviceStep step;
+    DeviceRows mixed;
+    DeviceRows gate;
+    DeviceRows decay;
+    DeviceRows strength;
+    DeviceRows output;
+    DeviceNorm output_norm;
+    ADDRESS(const float) taps;
+    ADDRESS(const float) decay_rate;
+    ADDRESS(const float) decay_bias;
+    ADDRESS(float) states;
+    int key_heads;
+    int value_heads;
+    int head_size;
+    int tiled_heads;
+} DeltaArguments;
+
+enum {
+    SAMPLE_CHUNK = 1024,
+    SAMPLE_MAX_CHUNKS = 1024,
+    SCORE_THREADS = 256,
+};
+
+typedef struct SampleArguments {
+    DeviceStep step;
+    DeviceRows logits;
+    ADDRESS(const uint32_t) masks; // [output][chunk][32]
+    ADDRESS(float) scores;         // scratch: [output][chunk][SAMPLE_CHUNK]
+    ADDRESS(float) maxima;         // scratch: [output][chunk]
+    ADDRESS(int) tokens;
+    int vocabulary;
+    int chunk_count;
+} SampleArguments;
+
+#pragma GCC diagnostic pop
+
+// The kernels that every GPU shares.
+#define SHARED_KERNELS(X)                                                                                    \
+    X(EMBED, embed)                                                                                          \
+    X(NORMALIZE, normalize_rows)                                                                             \
+    X(MATMUL_PLAIN, matmul_plain)                                                                            \
+    X(ATTENTION_PREPARE, attention_prepare)                                                                  \
+    X(ATTENTION_PLAIN, attention_plain)                                                                      \
+    X(ATTENTION_MERGE, attention_merge)                                                                      \
+    X(DELTA, delta_net)                                                                                      \
+    X(SAMPLE_SCORE, sample_score)                                                                            \
+    X(SAMPLE_DRAW, sample_draw)
+
+// The kernels that each vendor writes for its matrix cores.
+#define MATRIX_KERNELS(X)                                                                                    \
+    X(MATMUL_8, matmul_8)                                                                                    \
+    X(MATMUL_16, matmul_16)                                                                                  \
+    X(MATMUL_32, matmul_32)                                                                                  \
+    X(MATMUL_PROMPT, matmul_prompt)                                                                          \
+    X(ATTENTION_64, attention_64)                                                                            \
+    X(ATTENTION_128, attention_128)                                                                          \
+    X(ATTENTION_256, attention_256)

@@ -1,0 +1,83 @@
+// What most kernels need: sums over lanes and threadgroups, and access to rows.
+#pragma once
+
+#include "backend/gpu/kernels/arguments.h"
+
+FUNCTION int lane_of(Place place) {
+    return place.thread % LANES;
+}
+
+FUNCTION int warp_of(Place place) {
+    return place.thread / LANES;
+}
+
+// Over each `count` neighbouring lanes, all of which get the same result.
+FUNCTION float lanes_sum(float value, int count) {
+    UNROLL for (int distance = count / 2; distance > 0; distance /= 2) {
+        value += shuffle_xor(value, distance);
+    }
+    return value;
+}
+
+FUNCTION float lanes_max(float value, int count) {
+    UNROLL for (int distance = count / 2; distance > 0; distance /= 2) {
+        value = fmax(value, shuffle_xor(value, distance));
+    }
+    return value;
+}
+
+struct WarpResults {
+    float of[LANES];
+};
+
+// Every thread calls these and gets the result. A barrier must pass before `results` is used again.
+FUNCTION float group_sum(float value, Place place, SHARED WarpResults *results) {
+    value = lanes_sum(value, LANES);
+    if (lane_of(place) == 0) {
+        results->of[warp_of(place)] = value;
+    }
+    group_barrier();
+    return lanes_sum(lane_of(place) < place.threads / LANES ? results->of[lane_of(place)] : 0.0F, LANES);
+}
+
+FUNCTION float group_max(float value, Place place, SHARED WarpResults *results) {
+    value = lanes_max(value, LANES);
+    if (lane_of(place) == 0) {
+        results->of[warp_of(place)] = value;
+    }
+    group_barrier();
+    return lanes_max(lane_of(place) < place.threads / LANES ? results->of[lane_of(place)] : -INFINITY, LANES);
+}
+
+FUNCTION float sigmoid(float value) {
+    return 1.0F / (1.0F + exp(-value));
+}
+
+FUNCTION float silu(float value) {
+    return value / (1.0F + exp(-value));
+}
+
+FUNCTION float norm_factor(CONSTANT DeviceNorm &norm, float sum_of_squares) {
+    return 1.0F / sqrt(sum_of_squares / float(norm.width) + norm.epsilon);
+}
+
+// For rows that are not packed.
+FUNCTION DEVICE float *row_values(CONSTANT DeviceRows &rows, int row) {
+    return (DEVICE float *)rows.data + size_t(row) * size_t(rows.stride);
+}
+
+FUNCTION DEVICE uint16_t *packed_value(CONSTANT DeviceRows &rows, int row, int column) {
+    DEVICE uint16_t *data = (DEVICE uint16_t *)rows.data;
+    if (row < rows.generated_count) {
+        return data + packed_generated_index(rows.stride, row, column);
+    }
+    return data + packed_prompt_index(rows.stride, row - rows.generated_count + rows.prompt_start, column);
+}
+
+FUNCTION void rows_store(CONSTANT DeviceRows &rows, int row, int column, float value) {
+    if (rows.is_packed) {
+        *packed_value(rows, row, column) = uint16_t(bf16_pair(value, 0.0F));
+    } else {
+        row_values(rows, row)[column] = value;
+    }
+}

@@ -1,0 +1,233 @@
+// The gated delta net, token by token. A threadgroup takes one value head of one run, from the convolution
+// to the gated norm, and holds the head's state in registers meanwhile.
+#pragma once
+
+#include "backend/gpu/kernels/common.inc"
+
+enum {
+    DELTA_BATCH = 16, // rows between barriers
+    DELTA_MAX_HEAD = 128,
+    DELTA_QUERY = 0,
+    DELTA_KEY = 1,
+    DELTA_VALUE = 2, // the scan leaves a row's result in place of its value
+};
+
+struct alignas(16) DeltaMemory {
+    float vectors[DELTA_BATCH][3][DELTA_MAX_HEAD];
+    float fade[DELTA_BATCH];
+    float strength[DELTA_BATCH];
+    float overlap[DELTA_BATCH]; // of the query with the key
+};
+
+// A thread's channel of the convolution.
+struct Channel {
+    int column; // of `mixed`
+    Floats4 taps;
+    float history[CONVOLUTION_HISTORY];
+};
+
+// The rows of a run that are in threadgroup memory.
+struct Batch {
+    int first_row;
+    int count;
+};
+
+template <int SIZE>
+FUNCTION int channel_column(CONSTANT DeltaArguments &arguments, int head, int thread) {
+    int key_heads = arguments.key_heads;
+    int key_head = arguments.tiled_heads ? head % key_heads : head / (arguments.value_heads / key_heads);
+    int vector = thread / SIZE;
+    return (vector * key_heads + (vector == DELTA_VALUE ? head : key_head)) * SIZE + thread % SIZE;
+}
+
+FUNCTION void convolve(CONSTANT DeltaArguments &arguments, THREAD const Batch &batch, THREAD Channel &channel,
+                       SHARED float *results) {
+    float inputs[DELTA_BATCH];
+    UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
+        inputs[at] =
+            at < batch.count ? row_values(arguments.mixed, batch.first_row + at)[channel.column] : 0.0F;
+    }
+    UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
+        if (at >= batch.count) {
+            break;
+        }
+        float sum = channel.taps[0] * channel.history[0];
+        sum = fma(channel.taps[1], channel.history[1], sum);
+        sum = fma(channel.taps[2], channel.history[2], sum);
+        sum = fma(channel.taps[3], inputs[at], sum);
+        results[at * 3 * DELTA_MAX_HEAD] = silu(sum);
+        channel.history[0] = channel.history[1];
+        channel.history[1] = channel.history[2];
+        channel.history[2] = inputs[at];
+    }
+}
+
+FUNCTION void find_rates(CONSTANT DeltaArguments &arguments, int head, int row, int at,
+                         SHARED DeltaMemory *memory) {
+    float decay = row_values(arguments.decay, row)[head] + arguments.decay_bias[head];
+    float strength = row_values(arguments.strength, row)[head];
+    float softened = decay > 20.0F ? decay : log1p(exp(decay));
+    memory->fade[at] = exp(arguments.decay_rate[head] * softened);
+    memory->strength[at] = sigmoid(strength);
+}
+
+// A warp brings one row's query and key to unit length.
+template <int SIZE>
+FUNCTION void normalize_pair(int at, int lane, SHARED DeltaMemory *memory) {
+    SHARED float *query = memory->vectors[at][DELTA_QUERY];
+    SHARED float *key = memory->vectors[at][DELTA_KEY];
+    float query_sum = 0.0F;
+    float key_sum = 0.0F;
+    float overlap = 0.0F;
+    UNROLL for (int dimension = lane; dimension < SIZE; dimension += LANES) {
+        query_sum = fma(query[dimension], query[dimension], query_sum);
+        key_sum = fma(key[dimension], key[dimension], key_sum);
+        overlap = fma(query[dimension], key[dimension], overlap);
+    }
+    float query_factor = 1.0F / sqrt((lanes_sum(query_sum, LANES) + 1e-6F) * float(SIZE));
+    float key_factor = 1.0F / sqrt(lanes_sum(key_sum, LANES) + 1e-6F);
+    overlap = lanes_sum(overlap, LANES) * query_factor * key_factor;
+    UNROLL for (int dimension = lane; dimension < SIZE; dimension += LANES) {
+        query[dimension] *= query_factor;
+        key[dimension] *= key_factor;
+    }
+    if (lane == 0) {
+        memory->overlap[at] = overlap;
+    }
+}
+
+// Four lanes share a column of the state, each with every fourth group of four keys. The query reads the
+// state before its update, in the same pass as the key, and is corrected afterwards.
+template <int SIZE>
+FUNCTION void scan_row(int at, int thread, THREAD Floats4 *state, SHARED DeltaMemory *memory) {
+    SHARED const Floats4 *query = (SHARED const Floats4 *)memory->vectors[at][DELTA_QUERY] + thread % 4;
+    SHARED const Floats4 *key = (SHARED const Floats4 *)memory->vectors[at][DELTA_KEY] + thread % 4;
+    SHARED float *value = &memory->vectors[at][DELTA_VALUE][thread / 4];
+    float target = *value;
+    Floats4 keys[SIZE / 16];
+    float recalled[2] = {};
+    float answer[2] = {};
+    UNROLL for (int group = 0; group < SIZE / 16; group++) {
+        keys[group] = key[group * 4];
+        Floats4 queries = query[group * 4];
+        UNROLL for (int member = 0; member < 4; member++) {
+            recalled[member % 2] = fma(state[group][member], keys[group][member], recalled[member % 2]);
+            answer[member % 2] = fma(state[group][member], queries[member], answer[member % 2]);
+        }
+    }
+    float fade = memory->fade[at];
+    float change = memory->strength[at] * fma(-fade, lanes_sum(recalled[0] + recalled[1], 4), target);
+    float result = fma(memory->overlap[at], change, fade * lanes_sum(answer[0] + answer[1], 4));
+    UNROLL for (int group = 0; group < SIZE / 16; group++) {
+        UNROLL for (int member = 0; member < 4; member++) {
+            state[group][member] = fma(keys[group][member], change, state[group][member] * fade);
+        }
+    }
+    warp_barrier();
+    if (thread % 4 == 0) {
+        *value = result;
+    }
+}
+
+// A warp norms and gates one row's result.
+template <int SIZE>
+FUNCTION void emit_row(CONSTANT DeltaArguments &arguments, int head, int row, int lane,
+                       SHARED const float *result) {
+    float gates[SIZE / LANES];
+    float sum = 0.0F;
+    UNROLL for (int at = 0; at < SIZE / LANES; at++) {
+        int dimension = at * LANES + lane;
+        gates[at] = row_values(arguments.gate, row)[head * SIZE + dimension];
+        sum = fma(result[dimension], result[dimension], sum);
+    }
+    CONSTANT DeviceNorm &norm = arguments.output_norm;
+    float factor = norm_factor(norm, lanes_sum(sum, LANES));
+    UNROLL for (int at = 0; at < SIZE / LANES; at++) {
+        int dimension = at * LANES + lane;
+        float normed = norm.weight ? result[dimension] * factor * norm.weight[dimension] : result[dimension];
+        gates[at] = normed * silu(gates[at]);
+    }
+    UNROLL for (int at = 0; at < SIZE / LANES; at++) {
+        rows_store(arguments.output, row, head * SIZE + at * LANES + lane, gates[at]);
+    }
+}
+
+// Threads below 3 * SIZE have a channel each. The others work out the rows' rates meanwhile.
+template <int SIZE>
+FUNCTION void delta_batch(CONSTANT DeltaArguments &arguments, Place place, THREAD const Batch &batch,
+                          THREAD Channel &channel, THREAD Floats4 *state, SHARED DeltaMemory *memory) {
+    int spare = place.thread - 3 * SIZE;
+    if (spare < 0) {
+        convolve(arguments, batch, channel, &memory->vectors[0][place.thread / SIZE][place.thread % SIZE]);
+    } else if (spare < batch.count) {
+        find_rates(arguments, place.x, batch.first_row + spare, spare, memory);
+    }
+    group_barrier();
+    for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
+        normalize_pair<SIZE>(at, lane_of(place), memory);
+    }
+    group_barrier();
+    for (int at = 0; at < batch.count; at++) {
+        scan_row<SIZE>(at, place.thread, state, memory);
+    }
+    group_barrier();
+    for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
+        emit_row<SIZE>(arguments, place.x, batch.first_row + at, lane_of(place),
+                       memory->vectors[at][DELTA_VALUE]);
+    }
+    group_barrier();
+}
+
+template <int SIZE>
+FUNCTION void delta_head(CONSTANT DeltaArguments &arguments, Place place, SHARED DeltaMemory *memory) {
+    DEVICE const DeviceRun *run = arguments.step.runs + place.y;
+    int first_row = run->first_row;
+    int row_count = run->row_count;
+    bool resumes = run->history > 0;
+    bool commits = run->commits;
+    size_t head_index = size_t(run->slot * arguments.value_heads + place.x);
+    DEVICE float *stored = arguments.states + head_index * size_t(delta_head_floats(SIZE));
+    DEVICE Floats4 *matrix = (DEVICE Floats4 *)stored + place.thread;
+    DEVICE float *history = stored + SIZE * SIZE + place.thread;
+    bool has_channel = place.thread < 3 * SIZE;
+
+    // Only an earlier step wrote any of this, so it is read while the kernel before still runs.
+    Floats4 state[SIZE / 16] = {};
+    Channel channel = {};
+    UNROLL for (int group = 0; group < SIZE / 16 && resumes; group++) {
+        state[group] = matrix[group * 4 * SIZE];
+    }
+    if (has_channel) {
+        channel.column = channel_column<SIZE>(arguments, place.x, place.thread);
+        channel.taps = ((DEVICE const Floats4 *)arguments.taps)[channel.column];
+        UNROLL for (int age = 0; age < CONVOLUTION_HISTORY && resumes; age++) {
+            channel.history[age] = history[age * 3 * SIZE];
+        }
+    }
+    await_inputs();
+    for (int done = 0; done < row_count; done += DELTA_BATCH) {
+        Batch batch = {first_row + done, min(row_count - done, int(DELTA_BATCH))};
+        delta_batch<SIZE>(arguments, place, batch, channel, state, memory);
+    }
+    if (!commits) {
+        return;
+    }
+    UNROLL for (int group = 0; group < SIZE / 16; group++) {
+        matrix[group * 4 * SIZE] = state[group];
+    }
+    UNROLL for (int age = 0; age < CONVOLUTION_HISTORY && has_channel; age++) {
+        history[age * 3 * SIZE] = channel.history[age];
+    }
+}
+
+// Grid: [value head][run], of four threads for each dimension of a head.
+KERNEL(delta_net, DeltaArguments, 4 * DELTA_MAX_HEAD, 1) {
+    THREADGROUP(DeltaMemory, memory);
+    if (arguments.head_size == 128) {
+        delta_head<128>(arguments, place, memory);
+    } else if (arguments.head_size == 64) {
+        delta_head<64>(arguments, place, memory);
+    } else {
+        delta_head<32>(arguments, place, memory);
+    }
+}

@@ -1,0 +1,39 @@
+// How activations, keys, values and recurrent states lie on a GPU. For the host and the kernels alike.
+#pragma once
+
+enum {
+    CACHE_PAGE_TOKENS = 32,
+    GENERATED_BLOCK_ROWS = 8,
+    PROMPT_BLOCK_ROWS = 128,
+    CONVOLUTION_HISTORY = 3,
+};
+
+// Packed rows are bf16, laid out for the matmul that reads them. `stride` is a multiple of 256.
+//
+// Generated rows come in blocks of 8 rows by 32 columns, in which each lane finds 16 adjacent bytes.
+PURE size_t packed_generated_index(int stride, int row, int column) {
+    size_t block = (size_t)(row / GENERATED_BLOCK_ROWS) * (size_t)(stride / 32) + (size_t)(column / 32);
+    return block * 256 + (size_t)(row % 8 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2);
+}
+
+// Prompt rows come in blocks of 128 rows by 8 columns, so that any range of columns is one straight copy
+// and arrives as the 8 by 8 matrices that the tensor cores read.
+PURE size_t packed_prompt_index(int stride, int row, int column) {
+    size_t block = (size_t)(row / PROMPT_BLOCK_ROWS) * (size_t)(stride / 8) + (size_t)(column / 8);
+    return block * PROMPT_BLOCK_ROWS * 8 + (size_t)(row % PROMPT_BLOCK_ROWS * 8 + column % 8);
+}
+
+// A page is [kv head][keys, values] sheets, and a sheet is [dimension / 8][token][dimension % 8].
+PURE size_t sheet_start(int kv_heads, int head_stride, int page, int kv_head) {
+    return ((size_t)page * (size_t)kv_heads + (size_t)kv_head) * 2 * CACHE_PAGE_TOKENS * (size_t)head_stride;
+}
+
+PURE int sheet_index(int token, int dimension) {
+    return (dimension / 8 * CACHE_PAGE_TOKENS + token % CACHE_PAGE_TOKENS) * 8 + dimension % 8;
+}
+
+// A value head keeps its matrix, then the last inputs of its query, key and value. Heads that share a key
+// each keep its inputs, so that no threadgroup writes what another reads.
+PURE int delta_head_floats(int head_size) {
+    return head_size * head_size + CONVOLUTION_HISTORY * 3 * head_size;
+}

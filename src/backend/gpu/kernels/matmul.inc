@@ -1,0 +1,75 @@
+// What all matmuls share, and the exact one, which needs no matrix cores.
+#pragma once
+
+#include "backend/gpu/kernels/weights.inc"
+
+struct Unit {
+    int part;
+    int index; // within the part
+};
+
+FUNCTION Unit find_unit(CONSTANT MatmulArguments &arguments, int unit) {
+    if (arguments.mode == PRODUCT_GATE) {
+        return {unit % 2, unit / 2};
+    }
+    int found = 0;
+    int start = 0;
+    UNROLL for (int part = 1; part < PRODUCT_PARTS; part++) {
+        if (unit >= arguments.unit_ends[part - 1]) {
+            found = part;
+            start = arguments.unit_ends[part - 1];
+        }
+    }
+    return {found, unit - start};
+}
+
+FUNCTION float part_bias(CONSTANT MatmulPart &part, int feature) {
+    return part.bias ? part.bias[feature] : 0.0F;
+}
+
+// Finishes one output from its product. `second` is the other part's product, if there is a gate.
+FUNCTION void deposit(CONSTANT MatmulArguments &arguments, int part_index, int row, int feature,
+                      float product, float second) {
+    CONSTANT MatmulPart &part = arguments.parts[part_index];
+    float value = product + part_bias(part, feature);
+    if (arguments.mode == PRODUCT_GATE) {
+        value = silu(value) * (second + part_bias(arguments.parts[1], feature));
+    } else if (arguments.mode == PRODUCT_ADD) {
+        value += row_values(part.output, row)[feature];
+    }
+    rows_store(part.output, row, feature, value);
+}
+
+// A warp's product of one row of weights with PLAIN_MATMUL_ROWS rows. Lane n gets that of row n.
+FUNCTION float plain_products(CONSTANT MatmulArguments &arguments, THREAD const Unit &unit, int first_row,
+                              int lane) {
+    float sums[PLAIN_MATMUL_ROWS] = {};
+    for (int column = lane; column < arguments.input.stride; column += LANES) {
+        float weight = matrix_weight(arguments.parts[unit.part].matrix, unit.index, column);
+        UNROLL for (int at = 0; at < PLAIN_MATMUL_ROWS; at++) {
+            int row = min(first_row + at, arguments.row_count - 1);
+            sums[at] = fma(weight, row_values(arguments.input, row)[column], sums[at]);
+        }
+    }
+    float own = 0.0F;
+    UNROLL for (int at = 0; at < PLAIN_MATMUL_ROWS; at++) {
+        if (first_row + at < arguments.row_count) {
+            float sum = lanes_sum(sums[at], LANES);
+            own = lane == at ? sum : own;
+        }
+    }
+    return own;
+}
+
+// Grid: [output][block of rows], of one warp. A unit is one row of a matrix.
+KERNEL(matmul_plain, MatmulArguments, LANES, 1) {
+    await_inputs();
+    bool gated = arguments.mode == PRODUCT_GATE;
+    Unit unit = find_unit(arguments, gated ? place.x * 2 : place.x);
+    int first_row = place.y * PLAIN_MATMUL_ROWS;
+    float product = plain_products(arguments, unit, first_row, place.thread);
+    float second = gated ? plain_products(arguments, Unit{1, unit.index}, first_row, place.thread) : 0.0F;
+    if (place.thread < min(int(PLAIN_MATMUL_ROWS), arguments.row_count - first_row)) {
+        deposit(arguments, unit.part, first_row + place.thread, unit.index, product, second);
+    }
+}

@@ -1,0 +1,41 @@
+// One launch of a kernel, as the host describes it. This is also the host's prelude to the kernels' headers.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef uint64_t DeviceAddress; // 0 is null
+
+#ifndef ADDRESS
+#define ADDRESS(type) DeviceAddress
+#define PURE static inline
+#endif
+
+#include "backend/gpu/kernels/arguments.h"
+
+#define KERNEL_ID(id, name) KERNEL_##id,
+typedef enum KernelId {
+    SHARED_KERNELS(KERNEL_ID) MATRIX_KERNELS(KERNEL_ID) KERNEL_COUNT
+} KernelId;
+
+typedef struct Grid {
+    int x;
+    int y;
+    int z;
+} Grid;
+
+// Unused bytes are zero, so equal launches compare equal.
+typedef struct Launch {
+    KernelId kernel;
+    Grid grid;
+    int threads;      // to a threadgroup, a multiple of 32
+    int shared_bytes; // beyond what the kernel declares; only matrix kernels ask for any
+    union {
+        EmbedArguments embed;
+        NormalizeArguments normalize;
+        MatmulArguments matmul;
+        AttentionArguments attention;
+        DeltaArguments delta;
+        SampleArguments sample;
+    } arguments;
+} Launch;

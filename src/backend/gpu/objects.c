@@ -1,0 +1,272 @@
+#include <stdlib.h>
+
+#include "backend/gpu/internal.h"
+#include "backend/gpu/repack.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+
+_Static_assert((int)CACHE_PAGE_TOKENS == (int)PAGE_TOKENS, "the kernels' pages are the step's");
+_Static_assert(CONVOLUTION_HISTORY == DELTA_TAPS - 1, "a state keeps the inputs of all taps but the newest");
+
+enum {
+    UPLOAD_PIECE_SIZE = 16 << 20
+};
+
+void gpu_release(Gpu *gpu, Block *block) {
+    if (block->address != 0) {
+        gpu->driver->ops->release(gpu->driver, block->address);
+        gpu->backend.held_size -= block->size;
+    }
+    *block = (Block){0};
+}
+
+bool gpu_reserve(Gpu *gpu, Block *block, size_t size, Error *error) {
+    if (size <= block->size) {
+        return true;
+    }
+    DeviceAddress address = gpu->driver->ops->allocate(gpu->driver, size, error);
+    if (address == 0) {
+        return false;
+    }
+    gpu_release(gpu, block);
+    *block = (Block){address, size};
+    gpu->backend.held_size += size;
+    return true;
+}
+
+static GpuObject *create_object(Gpu *gpu, size_t size, Error *error) {
+    GpuObject *object = memory_allocate(1, sizeof *object, error);
+    if (object == NULL || !gpu_reserve(gpu, &object->block, size, error)) {
+        free(object);
+        return NULL;
+    }
+    object->next = gpu->objects;
+    gpu->objects = object;
+    return object;
+}
+
+// ---- Weights ----
+
+typedef struct Piece {
+    const Weights *weights;
+    const int32_t *row_order;
+    const DeviceMatrix *matrix;
+    size_t strip_size;
+    int first_strip;
+    uint8_t *tiles;
+} Piece;
+
+static void repack_task(void *context, int task, int worker) {
+    (void)worker;
+    const Piece *piece = context;
+    repack_strip(piece->weights, piece->row_order, piece->matrix, piece->first_strip + task,
+                 piece->tiles + (size_t)task * piece->strip_size);
+}
+
+static bool upload_matrix(Gpu *gpu, Piece piece, int strip_count, Error *error) {
+    int piece_strips = min_int(strip_count, (int)(UPLOAD_PIECE_SIZE / piece.strip_size) + 1);
+    piece.tiles = memory_allocate((size_t)piece_strips, piece.strip_size, error);
+    bool is_sound = piece.tiles != NULL;
+    for (; is_sound && piece.first_strip < strip_count; piece.first_strip += piece_strips) {
+        int count = min_int(piece_strips, strip_count - piece.first_strip);
+        pool_run(gpu->backend.options.pool, count, repack_task, &piece);
+        DeviceAddress target = piece.matrix->tiles + (size_t)piece.first_strip * piece.strip_size;
+        is_sound = gpu->driver->ops->upload(gpu->driver, target, piece.tiles,
+                                            (size_t)count * piece.strip_size, error);
+    }
+    free(piece.tiles);
+    return is_sound;
+}
+
+Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_t *row_order, Error *error) {
+    Gpu *gpu = (Gpu *)backend;
+    DeviceMatrix tiles;
+    if (!repack_describe(weights, &tiles, error)) {
+        return NULL;
+    }
+    int strip_count = divide_up(weights->rows, TILE_ROWS);
+    size_t strip_size = (size_t)tiles.tile_columns * (size_t)tiles.tile_bytes;
+    GpuObject *object = create_object(gpu, (size_t)strip_count * strip_size, error);
+    if (object == NULL) {
+        return NULL;
+    }
+    tiles.tiles = object->block.address;
+    object->tiles = tiles;
+    object->head.matrix = (Matrix){weights->type, weights->rows, weights->columns};
+    Piece piece = {.weights = weights, .row_order = row_order, .matrix = &tiles, .strip_size = strip_size};
+    return upload_matrix(gpu, piece, strip_count, error) ? &object->head.matrix : NULL;
+}
+
+static int stride_of(int width) {
+    return round_up(max_int(width, 1), TILE_COLUMNS);
+}
+
+Vector *gpu_create_vector(Backend *backend, const float *values, int length, Error *error) {
+    Gpu *gpu = (Gpu *)backend;
+    GpuObject *object = create_object(gpu, (size_t)stride_of(length) * sizeof *values, error);
+    if (object == NULL || !gpu->driver->ops->upload(gpu->driver, object->block.address, values,
+                                                    (size_t)length * sizeof *values, error)) {
+        return NULL;
+    }
+    object->head.vector.length = length;
+    return &object->head.vector;
+}
+
+// ---- Rows ----
+
+// A packed buffer has room for generated rows, or outputs, and then for prompt rows.
+static int prompt_start(StepLimits limits) {
+    return round_up(max_int(limits.generated_rows, limits.outputs), PROMPT_BLOCK_ROWS);
+}
+
+static size_t operand_size(const BackendOptions *options, int width) {
+    size_t stride = (size_t)stride_of(width);
+    if (options->exact) {
+        return (size_t)options->limits.rows * stride * sizeof(float);
+    }
+    int row_count = prompt_start(options->limits) + round_up(options->limits.rows, PROMPT_BLOCK_ROWS);
+    return (size_t)row_count * stride * sizeof(uint16_t);
+}
+
+static DeviceRows operand_at(const Gpu *gpu, DeviceAddress address, int width, int generated_count) {
+    const BackendOptions *options = &gpu->backend.options;
+    return (DeviceRows){address, stride_of(width), !options->exact, generated_count,
+                        prompt_start(options->limits)};
+}
+
+DeviceRows gpu_rows(const Gpu *gpu, const Rows *rows) {
+    if (rows->kind == ROWS_OPERAND) {
+        return operand_at(gpu, gpu_address(rows), rows->width, gpu->generated.row_count);
+    }
+    return (DeviceRows){.data = gpu_address(rows), .stride = stride_of(rows->width)};
+}
+
+DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count) {
+    return operand_at(gpu, gpu->scratch[SCRATCH_OPERAND].address, width, generated_count);
+}
+
+static bool reserve_for_sampling(Gpu *gpu, int vocabulary, Error *error) {
+    if (vocabulary > SAMPLE_MAX_CHUNKS * SAMPLE_CHUNK) {
+        return error_set(error, ERROR_UNSUPPORTED, "a vocabulary of %d tokens is too large for a GPU",
+                         vocabulary);
+    }
+    size_t outputs = (size_t)gpu->backend.options.limits.outputs;
+    size_t chunks = outputs * (size_t)divide_up(vocabulary, SAMPLE_CHUNK);
+    return gpu_reserve(gpu, &gpu->scratch[SCRATCH_MASKS], chunks * SAMPLE_CHUNK / 8, error) &&
+           gpu_reserve(gpu, &gpu->scratch[SCRATCH_SCORES], chunks * SAMPLE_CHUNK * sizeof(float), error) &&
+           gpu_reserve(gpu, &gpu->scratch[SCRATCH_MAXIMA], chunks * sizeof(float), error) &&
+           gpu_reserve(gpu, &gpu->scratch[SCRATCH_TOKENS], outputs * sizeof(int32_t), error);
+}
+
+Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error) {
+    Gpu *gpu = (Gpu *)backend;
+    size_t as_operand = operand_size(&backend->options, width);
+    if ((kind == ROWS_VALUES && !gpu_reserve(gpu, &gpu->scratch[SCRATCH_OPERAND], as_operand, error)) ||
+        (kind == ROWS_OUTPUTS && !reserve_for_sampling(gpu, width, error))) {
+        return NULL;
+    }
+    int row_count = kind == ROWS_OUTPUTS ? backend->options.limits.outputs : backend->options.limits.rows;
+    size_t as_floats = (size_t)row_count * (size_t)stride_of(width) * sizeof(float);
+    GpuObject *object = create_object(gpu, kind == ROWS_OPERAND ? as_operand : as_floats, error);
+    if (object == NULL) {
+        return NULL;
+    }
+    object->head.rows = (Rows){kind, width};
+    return &object->head.rows;
+}
+
+static bool read_packed(Gpu *gpu, const Rows *rows, int first, int count, float *values, Error *error) {
+    DeviceRows view = gpu_rows(gpu, rows);
+    size_t size = gpu_object(rows)->block.size;
+    uint16_t *packed = memory_allocate(size, 1, error);
+    bool is_sound = packed != NULL && gpu->driver->ops->download(gpu->driver, packed, view.data, size, error);
+    for (int row = first; is_sound && row < first + count; row++) {
+        int prompt_row = row - view.generated_count + view.prompt_start;
+        for (int column = 0; column < rows->width; column++) {
+            size_t index = row < view.generated_count ? packed_generated_index(view.stride, row, column)
+                                                      : packed_prompt_index(view.stride, prompt_row, column);
+            *values++ = bf16_to_float(packed[index]);
+        }
+    }
+    free(packed);
+    return is_sound;
+}
+
+bool gpu_read_rows(Backend *backend, const Rows *rows, int first, int count, float *values, Error *error) {
+    Gpu *gpu = (Gpu *)backend;
+    DeviceRows view = gpu_rows(gpu, rows);
+    if (view.is_packed) {
+        return read_packed(gpu, rows, first, count, values, error);
+    }
+    size_t width = (size_t)rows->width;
+    for (size_t row = 0; row < (size_t)count; row++) {
+        DeviceAddress source = view.data + ((size_t)first + row) * (size_t)view.stride * sizeof(float);
+        if (!gpu->driver->ops->download(gpu->driver, values + row * width, source, width * sizeof(float),
+                                        error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// ---- Stores ----
+
+// Heads are padded with zeros to a size that has a kernel.
+int gpu_head_stride(AttentionShape shape) {
+    return shape.head_size <= 64 ? 64 : round_up(shape.head_size, 128);
+}
+
+static size_t cache_value_size(const Backend *backend) {
+    return backend->options.exact ? sizeof(float) : sizeof(uint16_t);
+}
+
+size_t gpu_page_size(const Backend *backend, AttentionShape shape) {
+    return sheet_start(shape.kv_heads, gpu_head_stride(shape), 1, 0) * cache_value_size(backend);
+}
+
+size_t gpu_state_size(const Backend *backend, DeltaShape shape) {
+    (void)backend;
+    return (size_t)shape.value_heads * (size_t)delta_head_floats(shape.head_size) * sizeof(float);
+}
+
+static Store *create_store(Gpu *gpu, int unit_count, size_t unit_size, Error *error) {
+    GpuObject *object = create_object(gpu, (size_t)unit_count * unit_size, error);
+    if (object == NULL) {
+        return NULL;
+    }
+    object->head.store = (Store){unit_count, unit_size};
+    return &object->head.store;
+}
+
+Store *gpu_create_pages(Backend *backend, AttentionShape shape, int page_count, Error *error) {
+    Gpu *gpu = (Gpu *)backend;
+    StepLimits limits = backend->options.limits;
+    size_t stride = (size_t)gpu_head_stride(shape);
+    size_t query_count = (size_t)limits.rows * (size_t)shape.heads;
+    size_t partial_count = (size_t)limits.generated_rows * (size_t)shape.heads * ATTENTION_SPLITS;
+    size_t partial_size = (stride + ATTENTION_PARTIAL_EXTRA) * sizeof(float);
+    if (!gpu_reserve(gpu, &gpu->scratch[SCRATCH_QUERIES], query_count * stride * cache_value_size(backend),
+                     error) ||
+        !gpu_reserve(gpu, &gpu->scratch[SCRATCH_PARTIALS], partial_count * partial_size, error)) {
+        return NULL;
+    }
+    return create_store(gpu, page_count, gpu_page_size(backend, shape), error);
+}
+
+Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Error *error) {
+    return create_store((Gpu *)backend, slot_count, gpu_state_size(backend, shape), error);
+}
+
+static DeviceAddress unit_address(const Store *store, int unit) {
+    return gpu_address(store) + (size_t)unit * store->unit_size;
+}
+
+bool gpu_save_unit(Backend *backend, const Store *store, int unit, void *bytes, Error *error) {
+    Driver *driver = ((Gpu *)backend)->driver;
+    return driver->ops->download(driver, bytes, unit_address(store, unit), store->unit_size, error);
+}
+
+bool gpu_restore_unit(Backend *backend, Store *store, int unit, const void *bytes, Error *error) {
+    Driver *driver = ((Gpu *)backend)->driver;
+    return driver->ops->upload(driver, unit_address(store, unit), bytes, store->unit_size, error);
+}

@@ -1,0 +1,13 @@
+// From a file's blocks to the tiles of kernels/tile.h, without requantizing.
+#pragma once
+
+#include "backend/gpu/launch.h"
+#include "base/error.h"
+#include "weights/types.h"
+
+// Fills in all of the matrix but its address.
+bool repack_describe(const Weights *weights, DeviceMatrix *matrix, Error *error);
+
+// Writes one strip, of tile_columns * tile_bytes bytes. `row_order` is as for create_matrix.
+void repack_strip(const Weights *weights, const int32_t *row_order, const DeviceMatrix *matrix, int strip,
+                  uint8_t *tiles);
