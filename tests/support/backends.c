@@ -54,6 +54,9 @@ static Driver *open_driver(const TestBackend *backend, Error *error) {
         return lockstep_driver_open(error);
     }
 #endif
+    // While one driver stays open the card keeps its context, which takes a second to make.
+    static Driver *keeper;
+    keeper = keeper != NULL ? keeper : cuda_driver_open(CUDA_KERNELS_BEST, error);
     return cuda_driver_open((CudaKernels)backend->variant, error);
 }
 

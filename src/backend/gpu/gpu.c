@@ -11,6 +11,7 @@ static void destroy(Backend *backend) {
         GpuObject *object = gpu->objects;
         gpu->objects = object->next;
         gpu_release(gpu, &object->block);
+        gpu_release(gpu, &object->remainders);
         free(object);
     }
     for (int index = 0; index < SCRATCH_COUNT; index++) {

@@ -19,13 +19,17 @@ typedef struct GpuObject {
         Store store;
     } head;
     Block block;
+    Block remainders;   // of an operand that unquantized weights may multiply
     DeviceMatrix tiles; // of a matrix
+    bool is_float_matrix;
+    bool is_packed_operand;
     struct GpuObject *next;
 } GpuObject;
 
 typedef enum Scratch {
     SCRATCH_STEP,
     SCRATCH_OPERAND, // a matmul's input, after its norm
+    SCRATCH_REMAINDERS,
     SCRATCH_QUERIES,
     SCRATCH_PARTIALS,
     SCRATCH_MASKS,

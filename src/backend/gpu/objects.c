@@ -45,6 +45,22 @@ static GpuObject *create_object(Gpu *gpu, size_t size, Error *error) {
     return object;
 }
 
+// Unquantized weights multiply an operand's remainders too, so that they lose nothing to bf16. An operand is
+// written before its reader is known, so it keeps remainders if any such matrix has its width.
+static bool reserve_remainders(Gpu *gpu, int width, Error *error) {
+    bool has_reader = false;
+    for (const GpuObject *object = gpu->objects; object != NULL; object = object->next) {
+        has_reader = has_reader || (object->is_float_matrix && object->head.matrix.columns == width);
+    }
+    for (GpuObject *object = gpu->objects; object != NULL && has_reader; object = object->next) {
+        if (object->is_packed_operand && object->head.rows.width == width &&
+            !gpu_reserve(gpu, &object->remainders, object->block.size, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 // ---- Weights ----
 
 typedef struct Piece {
@@ -94,7 +110,10 @@ Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_
     object->tiles = tiles;
     object->head.matrix = (Matrix){weights->type, weights->rows, weights->columns};
     Piece piece = {.weights = weights, .row_order = row_order, .matrix = &tiles, .strip_size = strip_size};
-    return upload_matrix(gpu, piece, strip_count, error) ? &object->head.matrix : NULL;
+    object->is_float_matrix = tile_is_float(tiles.kind);
+    bool is_ready =
+        upload_matrix(gpu, piece, strip_count, error) && reserve_remainders(gpu, weights->columns, error);
+    return is_ready ? &object->head.matrix : NULL;
 }
 
 static int stride_of(int width) {
@@ -128,21 +147,33 @@ static size_t operand_size(const BackendOptions *options, int width) {
     return (size_t)row_count * stride * sizeof(uint16_t);
 }
 
-static DeviceRows operand_at(const Gpu *gpu, DeviceAddress address, int width, int generated_count) {
-    const BackendOptions *options = &gpu->backend.options;
-    return (DeviceRows){address, stride_of(width), !options->exact, generated_count,
-                        prompt_start(options->limits)};
+static DeviceRows operand_in(const Gpu *gpu, Block values, Block remainders, int width, int generated_count) {
+    return (DeviceRows){
+        .data = values.address,
+        .remainders = remainders.address,
+        .stride = stride_of(width),
+        .is_packed = !gpu->backend.options.exact,
+        .generated_count = generated_count,
+        .prompt_start = prompt_start(gpu->backend.options.limits),
+    };
 }
 
 DeviceRows gpu_rows(const Gpu *gpu, const Rows *rows) {
+    const GpuObject *object = gpu_object(rows);
     if (rows->kind == ROWS_OPERAND) {
-        return operand_at(gpu, gpu_address(rows), rows->width, gpu->generated.row_count);
+        return operand_in(gpu, object->block, object->remainders, rows->width, gpu->generated.row_count);
     }
-    return (DeviceRows){.data = gpu_address(rows), .stride = stride_of(rows->width)};
+    return (DeviceRows){.data = object->block.address, .stride = stride_of(rows->width)};
 }
 
 DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count) {
-    return operand_at(gpu, gpu->scratch[SCRATCH_OPERAND].address, width, generated_count);
+    return operand_in(gpu, gpu->scratch[SCRATCH_OPERAND], gpu->scratch[SCRATCH_REMAINDERS], width,
+                      generated_count);
+}
+
+static bool reserve_for_norm(Gpu *gpu, size_t size, Error *error) {
+    return gpu_reserve(gpu, &gpu->scratch[SCRATCH_OPERAND], size, error) &&
+           gpu_reserve(gpu, &gpu->scratch[SCRATCH_REMAINDERS], size, error);
 }
 
 static bool reserve_for_sampling(Gpu *gpu, int vocabulary, Error *error) {
@@ -161,7 +192,7 @@ static bool reserve_for_sampling(Gpu *gpu, int vocabulary, Error *error) {
 Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error) {
     Gpu *gpu = (Gpu *)backend;
     size_t as_operand = operand_size(&backend->options, width);
-    if ((kind == ROWS_VALUES && !gpu_reserve(gpu, &gpu->scratch[SCRATCH_OPERAND], as_operand, error)) ||
+    if ((kind == ROWS_VALUES && !reserve_for_norm(gpu, as_operand, error)) ||
         (kind == ROWS_OUTPUTS && !reserve_for_sampling(gpu, width, error))) {
         return NULL;
     }
@@ -172,7 +203,8 @@ Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error) 
         return NULL;
     }
     object->head.rows = (Rows){kind, width};
-    return &object->head.rows;
+    object->is_packed_operand = kind == ROWS_OPERAND && !backend->options.exact;
+    return reserve_remainders(gpu, width, error) ? &object->head.rows : NULL;
 }
 
 static bool read_packed(Gpu *gpu, const Rows *rows, int first, int count, float *values, Error *error) {

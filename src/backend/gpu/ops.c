@@ -100,14 +100,18 @@ void gpu_matmul(Backend *backend, const MatmulOp *op) {
         return;
     }
     MatmulArguments arguments = {.input = gpu_rows(gpu, op->input), .mode = (int)op->mode};
+    bool is_unquantized = true;
     for (int index = 0; index < op->part_count; index++) {
         const Projection *part = &op->parts[index];
         DeviceRows output = part->output != NULL ? gpu_rows(gpu, part->output) : (DeviceRows){0};
         arguments.parts[index] =
             (MatmulPart){gpu_object(part->matrix)->tiles, output, gpu_address(part->bias)};
+        is_unquantized = is_unquantized && gpu_object(part->matrix)->is_float_matrix;
     }
+    arguments.input.remainders = is_unquantized ? arguments.input.remainders : 0;
     if (op->input->kind != ROWS_OPERAND) {
         DeviceRows operand = gpu_scratch_operand(gpu, op->input->width, generated_count);
+        operand.remainders = is_unquantized ? operand.remainders : 0;
         DeviceNorm norm = device_norm(op->norm, op->input->width);
         DeviceAddress sources = for_outputs ? gpu->device_step.outputs : 0;
         normalize(gpu, (NormalizeArguments){arguments.input, operand, norm, sources}, row_count);

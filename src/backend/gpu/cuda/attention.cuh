@@ -110,12 +110,12 @@ struct Attender {
             sums[at / 2][half * 2 + at % 2] *=
                 factor * output_gate(arguments, query.row, query.head, dimension);
         }
-        uint16_t *start =
-            packed_value(arguments.output, query.row, query.head * arguments.head_size + lane % 4 * 2);
+        size_t start =
+            packed_index(arguments.output, query.row, query.head * arguments.head_size + lane % 4 * 2);
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
             if (slab * 8 < arguments.head_size) {
-                *(uint32_t *)(start + packed_prompt_index(0, 0, slab * 8)) =
-                    bf16_pair(sums[slab][half * 2], sums[slab][half * 2 + 1]);
+                store_packed_pair(arguments.output, start + packed_prompt_index(0, 0, slab * 8),
+                                  sums[slab][half * 2], sums[slab][half * 2 + 1]);
             }
         }
     }

@@ -21,8 +21,8 @@
 
 template <int BLOCKS>
 struct GeneratedMemory {
-    float sums[GENERATED_WARPS][BLOCKS * GENERATED_BLOCK_ROWS]
-              [TILE_ROWS + 4]; // padded against bank conflicts
+    // Padded against bank conflicts.
+    float sums[GENERATED_WARPS][BLOCKS * GENERATED_BLOCK_ROWS][TILE_ROWS + 4];
 };
 
 template <int BLOCKS, typename Decoder>
@@ -37,11 +37,11 @@ FUNCTION void multiply_strip(const MatmulArguments &arguments, const DeviceMatri
         prefetch(strip + index * Decoder::BYTES, Decoder::BYTES, lane);
     }
     // Columns of the instruction that have no row repeat the last one, which costs no traffic.
-    const Words4 *inputs[BLOCKS];
+    const DeviceRows &input = arguments.input;
+    int starts[BLOCKS]; // in vectors
     UNROLL for (int block = 0; block < BLOCKS; block++) {
         int row = min((place.y * BLOCKS + block) * GENERATED_BLOCK_ROWS + lane / 4, arguments.row_count - 1);
-        size_t start = packed_generated_index(arguments.input.stride, row, lane % 4 * 2);
-        inputs[block] = (const Words4 *)((const uint16_t *)arguments.input.data + start);
+        starts[block] = int(packed_generated_index(input.stride, row, lane % 4 * 2) / 8);
     }
     await_inputs();
     KEEP_LOOP for (int index = first; index < matrix.tile_columns; index += team) {
@@ -52,10 +52,18 @@ FUNCTION void multiply_strip(const MatmulArguments &arguments, const DeviceMatri
         UNROLL for (int step = 0; step < TILE_STEPS; step += 2) {
             Words4 even = decoder.decode(matrix, step);
             Words4 odd = decoder.decode(matrix, step + 1);
-            UNROLL for (int block = 0; block < BLOCKS; block++) {
-                Words4 input = (inputs[block] + index * (TILE_STEPS / 2) * LANES)[step / 2 * LANES];
-                multiply_bf16(sums[block], even, input[0], input[1]);
-                multiply_bf16(sums[block], odd, input[2], input[3]);
+            auto multiply = [&](const void *values) {
+                UNROLL for (int block = 0; block < BLOCKS; block++) {
+                    const Words4 *tile =
+                        (const Words4 *)values + (starts[block] + index * (TILE_STEPS / 2) * LANES);
+                    Words4 rows = tile[step / 2 * LANES];
+                    multiply_bf16(sums[block], even, rows[0], rows[1]);
+                    multiply_bf16(sums[block], odd, rows[2], rows[3]);
+                }
+            };
+            multiply(input.data);
+            if (Decoder::IS_FLOAT && input.remainders) {
+                multiply(input.remainders);
             }
         }
     }

@@ -16,13 +16,14 @@ enum {
 template <typename Decoder>
 FUNCTION void multiply_block(const DeviceMatrix &matrix, const uint8_t *strip, int lane, PromptFeed &feed,
                              Decoder decoder, Floats4 (&sums)[PROMPT_SUMS]) {
-    KEEP_LOOP for (int index = 0; index < matrix.tile_columns; index++) {
+    KEEP_LOOP for (int turn = 0; turn < feed.source.stage_count() / TILE_STAGES; turn++) {
+        int index = Decoder::IS_FLOAT ? feed.source.tile_of(turn) : turn;
         decoder.load(strip + index * Decoder::BYTES, lane);
         if (index + 1 < matrix.tile_columns) {
             prefetch(strip + (index + 1) * Decoder::BYTES, Decoder::BYTES, lane);
         }
         UNROLL for (int step = 0; step < TILE_STEPS; step += 4) {
-            int stage = index * (TILE_STEPS / STAGE_STEPS) + step / STAGE_STEPS;
+            int stage = turn * TILE_STAGES + step / STAGE_STEPS;
             Words4 weights[4];
             UNROLL for (int at = 0; at < 4; at++) {
                 weights[at] = decoder.decode(matrix, step + at);
@@ -82,11 +83,11 @@ FUNCTION void store_sums(const MatmulArguments &arguments, const MatmulPart &par
         return corner.row(at) < row_count && corner.feature(at) < part.matrix.rows;
     };
     if (output.is_packed) {
-        uint16_t *start = packed_value(output, first_row + corner.first_row, corner.first_feature);
+        size_t start = packed_index(output, first_row + corner.first_row, corner.first_feature);
         UNROLL for (int at = 0; at < COUNT * 4; at++) {
             if (is_inside(at)) {
-                start[packed_prompt_index(0, Corner().row(at), Corner().feature(at))] =
-                    uint16_t(bf16_pair(sums[at / 4][at % 4], 0.0F));
+                size_t within = packed_prompt_index(0, Corner().row(at), Corner().feature(at));
+                store_packed(output, start + within, sums[at / 4][at % 4]);
             }
         }
         return;
@@ -124,8 +125,7 @@ KERNEL(matmul_prompt, MatmulArguments, PROMPT_MAX_PANELS *PANEL_THREADS, 1) {
     int first_row = input.generated_count + place.x * PROMPT_BLOCK_ROWS;
     int row_count = arguments.row_count - place.x * PROMPT_BLOCK_ROWS;
     PromptFeed feed = {};
-    feed.source = (const Words4 *)packed_value(input, first_row, 0);
-    feed.stage_count = input.stride / PROMPT_STAGE_COLUMNS;
+    feed.source = {&input, packed_index(input, first_row, 0)};
     feed.row_count = row_count;
     feed.place = place;
     feed.start(memory);

@@ -2,15 +2,14 @@
 // This is the feed for every card but Hopper; prompt_feed_hopper.cuh has the same members.
 #pragma once
 
-#include "backend/gpu/kernels/common.inc"
+#include "backend/gpu/cuda/prompt_source.cuh"
 
 struct PromptFeed {
     static constexpr int STAGE_VECTORS = PROMPT_STAGE_BYTES / sizeof(Words4);
 
     struct Memory {};
 
-    const Words4 *source;
-    int stage_count;
+    PromptSource source;
     int row_count;
     Place place;
     const Words4 *current;
@@ -20,8 +19,8 @@ struct PromptFeed {
     }
 
     FUNCTION void request(int stage) const {
-        for (int at = place.thread; at < STAGE_VECTORS && stage < stage_count; at += place.threads) {
-            copy_start(slot(stage) + at, source + stage * STAGE_VECTORS + at);
+        for (int at = place.thread; at < STAGE_VECTORS && stage < source.stage_count(); at += place.threads) {
+            copy_start(slot(stage) + at, source.stage_start(stage) + at);
         }
         copies_close_batch();
     }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/instructions.cuh"
+#include "backend/gpu/cuda/prompt_source.cuh"
 
 #define SUMS_4(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
 #define SUMS_16(n) SUMS_4(n), SUMS_4(n + 1), SUMS_4(n + 2), SUMS_4(n + 3)
@@ -31,8 +32,7 @@ struct PromptFeed {
         uint32_t departures[PROMPT_STAGES];
     };
 
-    const Words4 *source;
-    int stage_count;
+    PromptSource source;
     int row_count;
     Place place;
     Memory *memory;
@@ -50,14 +50,15 @@ struct PromptFeed {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %3;"
                      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
                      :
-                     : "r"(arrival(stage)), "r"(slot(stage)),
-                       "l"((const char *)source + stage * PROMPT_STAGE_BYTES), "n"(int(PROMPT_STAGE_BYTES))
+                     : "r"(arrival(stage)), "r"(slot(stage)), "l"(source.stage_start(stage)),
+                       "n"(int(PROMPT_STAGE_BYTES))
                      : "memory");
     }
 
     FUNCTION void start(Memory *own_memory) {
         memory = own_memory;
-        for (int stage = 0; stage < min(int(PROMPT_STAGES), stage_count) && place.thread == 0; stage++) {
+        for (int stage = 0; stage < min(int(PROMPT_STAGES), source.stage_count()) && place.thread == 0;
+             stage++) {
             memory->departures[stage] = 0;
             asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async;" ::"r"(arrival(stage))
                          : "memory");
@@ -91,7 +92,7 @@ struct PromptFeed {
 
     FUNCTION void leave(int stage) const {
         uint32_t last = place.threads / LANES - 1;
-        if (lane_of(place) == 0 && stage + PROMPT_STAGES < stage_count &&
+        if (lane_of(place) == 0 && stage + PROMPT_STAGES < source.stage_count() &&
             atomicInc(&memory->departures[uint32_t(stage) % PROMPT_STAGES], last) == last) {
             request(stage + PROMPT_STAGES);
         }

@@ -43,12 +43,22 @@ struct TileDecoder {
         }
     }
 
-    FUNCTION static uint32_t scale_pair(uint32_t stored, uint64_t multipliers, int own_group, int which) {
+    // A group's scales, or if `which` is 1 its offsets, for rows g and g + 8 and before rounding.
+    FUNCTION static Floats2 group_factors(uint32_t stored, uint64_t multipliers, int own_group, int which) {
         float unit = which == 0 ? 0x1p100F : 0x1p-33F;
         float low = widen(KIND, stored & 0xffff) * unit;
         float high = widen(KIND, stored >> 16) * (IN_PLACE && which == 0 ? unit / 16 : unit);
-        return bf16_pair(low * tile_multiplier(KIND, multipliers, own_group, 0, which),
-                         high * tile_multiplier(KIND, multipliers, own_group, 1, which));
+        return {low * tile_multiplier(KIND, multipliers, own_group, 0, which),
+                high * tile_multiplier(KIND, multipliers, own_group, 1, which)};
+    }
+
+    // The offset makes up for the scale's rounding at the middle code, where most weights lie.
+    FUNCTION static uint32_t round_offsets(Floats2 exact, Floats2 scale, uint32_t rounded_scales) {
+        constexpr float MIDDLE = ((1 << (LOW_BITS + HIGH_BITS)) - 1) * 0x1p-134F;
+        float low_loss = scale[0] - float_from_bits(rounded_scales << 16);
+        float high_loss = scale[1] - float_from_bits(rounded_scales & 0xffff0000);
+        return bf16_pair(fma(low_loss, MIDDLE, exact[0]),
+                         fma(high_loss, IN_PLACE ? 16 * MIDDLE : MIDDLE, exact[1]));
     }
 
     FUNCTION void load_scales(const uint8_t *tile) {
@@ -59,9 +69,11 @@ struct TileDecoder {
         const uint32_t *stored = (const uint32_t *)(tile + tile_scales_at(KIND, lane / 4, first_column));
         UNROLL for (int group = 0; group < OWN_GROUPS; group++) {
             const uint32_t *span = stored + (ONE_SPAN ? 0 : group * (1 + format.has_offset));
-            own_scales[group] = scale_pair(load_once(span), multipliers, group, 0);
+            Floats2 scale = group_factors(load_once(span), multipliers, group, 0);
+            own_scales[group] = bf16_pair(scale[0], scale[1]);
             if constexpr (format.has_offset) {
-                own_offsets[group] = scale_pair(load_once(span + 1), multipliers, group, 1);
+                Floats2 offset = group_factors(load_once(span + 1), multipliers, group, 1);
+                own_offsets[group] = round_offsets(offset, scale, own_scales[group]);
             }
         }
     }

@@ -59,6 +59,7 @@ typedef struct DeviceStep {
 // f32 rows, or packed ones (see layout.h). The columns between the width and the stride hold zeros.
 typedef struct DeviceRows {
     ADDRESS(void) data;
+    ADDRESS(uint16_t) remainders; // null, or what packing rounded away, packed likewise
     int stride;
     int is_packed;
     int generated_count; // if packed: how many of the step's rows are generated ones

@@ -66,17 +66,36 @@ FUNCTION DEVICE float *row_values(CONSTANT DeviceRows &rows, int row) {
     return (DEVICE float *)rows.data + size_t(row) * size_t(rows.stride);
 }
 
-FUNCTION DEVICE uint16_t *packed_value(CONSTANT DeviceRows &rows, int row, int column) {
-    DEVICE uint16_t *data = (DEVICE uint16_t *)rows.data;
+FUNCTION size_t packed_index(CONSTANT DeviceRows &rows, int row, int column) {
     if (row < rows.generated_count) {
-        return data + packed_generated_index(rows.stride, row, column);
+        return packed_generated_index(rows.stride, row, column);
     }
-    return data + packed_prompt_index(rows.stride, row - rows.generated_count + rows.prompt_start, column);
+    return packed_prompt_index(rows.stride, row - rows.generated_count + rows.prompt_start, column);
+}
+
+FUNCTION float bf16_remainder(float value) {
+    return value - float_from_bits(bf16_pair(0.0F, value));
+}
+
+FUNCTION void store_packed(CONSTANT DeviceRows &rows, size_t index, float value) {
+    ((DEVICE uint16_t *)rows.data)[index] = uint16_t(bf16_pair(value, 0.0F));
+    if (rows.remainders) {
+        rows.remainders[index] = uint16_t(bf16_pair(bf16_remainder(value), 0.0F));
+    }
+}
+
+// An even column and the next.
+FUNCTION void store_packed_pair(CONSTANT DeviceRows &rows, size_t index, float first, float second) {
+    *(DEVICE uint32_t *)((DEVICE uint16_t *)rows.data + index) = bf16_pair(first, second);
+    if (rows.remainders) {
+        *(DEVICE uint32_t *)(rows.remainders + index) =
+            bf16_pair(bf16_remainder(first), bf16_remainder(second));
+    }
 }
 
 FUNCTION void rows_store(CONSTANT DeviceRows &rows, int row, int column, float value) {
     if (rows.is_packed) {
-        *packed_value(rows, row, column) = uint16_t(bf16_pair(value, 0.0F));
+        store_packed(rows, packed_index(rows, row, column), value);
     } else {
         row_values(rows, row)[column] = value;
     }

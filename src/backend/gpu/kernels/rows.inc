@@ -18,8 +18,8 @@ FUNCTION void store_four(CONSTANT DeviceRows &rows, int row, int column, Floats4
         *(DEVICE Floats4 *)(row_values(rows, row) + column) = values;
         return;
     }
-    *(DEVICE uint32_t *)packed_value(rows, row, column) = bf16_pair(values[0], values[1]);
-    *(DEVICE uint32_t *)packed_value(rows, row, column + 2) = bf16_pair(values[2], values[3]);
+    store_packed_pair(rows, packed_index(rows, row, column), values[0], values[1]);
+    store_packed_pair(rows, packed_index(rows, row, column + 2), values[2], values[3]);
 }
 
 // Grid: [output row]. The number of threads fixes the order of the sum, and follows from the width alone.
