@@ -96,6 +96,10 @@ INLINE Words look_up(Words codes, const int8_t *levels) {
                                       (__m256i)codes);
 }
 
+INLINE bool streams_best_alone(void) {
+    return __builtin_cpu_is("amd");
+}
+
 INLINE bool dots_are_unsigned(void) {
     return false;
 }

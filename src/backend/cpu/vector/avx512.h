@@ -82,6 +82,10 @@ INLINE Words look_up(Words codes, const int8_t *levels) {
                                       (__m512i)codes);
 }
 
+INLINE bool streams_best_alone(void) {
+    return __builtin_cpu_is("amd");
+}
+
 INLINE bool dots_are_unsigned(void) {
     return true;
 }

@@ -56,6 +56,8 @@ INLINE Ints dot_pairs(Ints totals, Pairs pairs, const void *factors);
 // Replaces each byte by that entry of the 16 `levels`.
 INLINE Words look_up(Words codes, const int8_t *levels);
 
+// Whether a loop that only waits for memory is slowed down by prefetch instructions.
+INLINE bool streams_best_alone(void);
 // Whether dot_quads takes weights that fill a byte as unsigned, and not as signed.
 INLINE bool dots_are_unsigned(void);
 // The most quads that dot_quads takes.

@@ -85,6 +85,10 @@ INLINE Words look_up(Words codes, const int8_t *levels) {
     return (Words)vqtbl1q_s8(vld1q_s8(levels), (uint8x16_t)codes);
 }
 
+INLINE bool streams_best_alone(void) {
+    return false;
+}
+
 INLINE bool dots_are_unsigned(void) {
     return false;
 }

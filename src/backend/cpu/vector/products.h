@@ -14,15 +14,29 @@ typedef struct Pass {
     size_t span_stride;
     int span_count;
     const int8_t *levels;
+    bool prefetches;
     float *output;
     size_t output_stride;
 } Pass;
+
+// Announces the next bytes of weights. Where the processor is left to prefetch, it must see them in order,
+// whatever order the compiler gave the real loads.
+INLINE void fetch(const Pass *pass, const uint8_t *bytes, size_t size) {
+    if (pass->prefetches) {
+        prefetch(bytes + AHEAD, size);
+        return;
+    }
+    UNROLLED
+    for (size_t line = 0; line < size; line += 64) {
+        (void)*(const volatile uint8_t *)(bytes + line);
+    }
+}
 
 // `place` is the chunk's number modulo 2, as a constant.
 INLINE void dot_chunk(Ints *totals, const Pass *pass, Packing packing, int row_count, size_t chunk,
                       int place) {
     const uint8_t *words = chunk_words(pass->blocks, packing, chunk);
-    prefetch(words + AHEAD, (size_t)packing.bits * sizeof(Words));
+    fetch(pass, words, (size_t)packing.bits * sizeof(Words));
     int count = min_int(quads_at_once(packing), packing.group == 16 ? 4 : CHUNK_QUADS);
     UNROLLED
     for (int first = 0; first < CHUNK_QUADS; first += count) {
@@ -49,7 +63,7 @@ INLINE void multiply_codes(Pass pass, Packing packing, int row_count) {
         sums[row] = splat(0);
     }
     for (int span = 0; span < pass.span_count; span++) {
-        prefetch(pass.blocks + AHEAD, block_codes(packing) * LANES);
+        fetch(&pass, pass.blocks, block_codes(packing) * LANES);
         Ints totals[TILE_ROWS];
         UNROLLED
         for (int row = 0; row < row_count; row++) {
@@ -107,7 +121,7 @@ INLINE void multiply_floats(Pass pass, Packing packing, int row_count) {
         for (int column = 0; column < CHUNK_SIZE; column += 2, pass.blocks += step) {
             Floats even;
             Floats odd;
-            prefetch(pass.blocks + AHEAD, step);
+            fetch(&pass, pass.blocks, step);
             load_two_columns(pass.blocks, packing, &even, &odd);
             UNROLLED
             for (int row = 0; row < row_count; row++) {
@@ -123,6 +137,7 @@ INLINE void multiply_floats(Pass pass, Packing packing, int row_count) {
 }
 
 INLINE void multiply_tile(Pass pass, Packing packing, int row_count) {
+    pass.prefetches = row_count > 1 || !streams_best_alone();
     if (packing_is_float(packing)) {
         multiply_floats(pass, packing, row_count);
     } else {
