@@ -2,9 +2,15 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "server/entropy.h"
+
+enum {
+    // An owner that has fallen behind still has other work to see to.
+    TOKENS_PER_ADVANCE = 64
+};
 
 // What the engine has sent since the owner last looked.
 typedef struct News {
@@ -26,6 +32,7 @@ struct Generation {
     ReplyParser *parser;
     Reply reply;
     bool closed; // the reply has all that it will get, and any further tokens are dropped
+    bool cancelled;
     Error fault; // a failure on this side of the engine
 };
 
@@ -52,7 +59,7 @@ static void post_ending(void *context, const Ending *ending) {
 
 static void close_early(Generation *generation) {
     generation->closed = true;
-    generation_cancel(generation);
+    engine_cancel(generation->engine, generation->request);
 }
 
 static Block *block_for(Reply *reply, const ReplyEvent *event, Error *error) {
@@ -120,6 +127,9 @@ static Finish decide_finish(const Generation *generation) {
     if (generation->fault.kind != ERROR_NONE || (reason == END_FAILED && !generation->closed)) {
         return FINISH_FAILED;
     }
+    if (generation->cancelled) {
+        return FINISH_CANCELLED;
+    }
     if (generation->reply.stop >= 0) {
         return FINISH_STOP_STRING;
     }
@@ -143,27 +153,40 @@ static void take_ending(Generation *generation, const Ending *ending) {
     reply->finish = decide_finish(generation);
 }
 
+// Moves the oldest tokens out of the news. The ending comes only with the last of them.
+static size_t collect(Generation *generation, int32_t tokens[TOKENS_PER_ADVANCE], bool *ended) {
+    News *news = &generation->news;
+    pthread_mutex_lock(&generation->lock);
+    size_t size = news->tokens.length;
+    if (size > TOKENS_PER_ADVANCE * sizeof *tokens) {
+        size = TOKENS_PER_ADVANCE * sizeof *tokens;
+        generation->hooks.wake(generation->hooks.context);
+    }
+    memcpy(tokens, buffer_text(&news->tokens), size);
+    buffer_drop_front(&news->tokens, size);
+    *ended = news->ended && news->tokens.length == 0;
+    bool whole = buffer_check(&news->tokens, &generation->fault);
+    pthread_mutex_unlock(&generation->lock);
+    if (!whole) {
+        close_early(generation);
+    }
+    return size / sizeof *tokens;
+}
+
 bool generation_advance(Generation *generation) {
     if (generation->reply.finish != FINISH_NOT_YET) {
         return true;
     }
-    pthread_mutex_lock(&generation->lock);
-    News news = generation->news;
-    generation->news.tokens = (Buffer){0};
-    pthread_mutex_unlock(&generation->lock);
-
-    if (!buffer_check(&news.tokens, &generation->fault)) {
-        close_early(generation);
-    }
-    const int32_t *tokens = (const int32_t *)news.tokens.data;
-    for (size_t i = 0; i < news.tokens.length / sizeof *tokens && !generation->closed; i++) {
+    int32_t tokens[TOKENS_PER_ADVANCE];
+    bool ended = false;
+    size_t count = collect(generation, tokens, &ended);
+    for (size_t i = 0; i < count && !generation->closed; i++) {
         take_token(generation, tokens[i]);
     }
-    buffer_free(&news.tokens);
-    if (news.ended) {
-        take_ending(generation, &news.ending);
+    if (ended) {
+        take_ending(generation, &generation->news.ending);
     }
-    return news.ended;
+    return ended;
 }
 
 // Coding agents compact their history on these very words, and fail on others.
@@ -228,7 +251,10 @@ Generation *generation_start(Engine *engine, const Order *order, int choice, Gen
 }
 
 void generation_cancel(Generation *generation) {
-    engine_cancel(generation->engine, generation->request);
+    if (!generation->closed) {
+        generation->cancelled = true;
+        close_early(generation);
+    }
 }
 
 const Reply *generation_reply(const Generation *generation) {
@@ -244,6 +270,7 @@ void generation_free(Generation *generation) {
         buffer_free(&generation->reply.blocks[i].tool);
     }
     free(generation->reply.blocks);
+    buffer_free(&generation->news.tokens);
     if (generation->parser != NULL) {
         reply_parser_free(generation->parser);
     }

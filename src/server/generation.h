@@ -38,7 +38,7 @@ typedef struct Reply {
 } Reply;
 
 typedef struct GenerationHooks {
-    // There is news: have the owner call generation_advance. Runs on the engine's thread, and must not wait.
+    // There is news: have the owner call generation_advance. Runs on any thread, and must not wait.
     void (*wake)(void *context);
     // Runs inside generation_advance, once the event is part of the reply's last block.
     void (*event)(void *context, int choice, const ReplyEvent *event);
@@ -51,10 +51,11 @@ typedef struct Generation Generation;
 Generation *generation_start(Engine *engine, const Order *order, int choice, GenerationHooks hooks,
                              Error *error);
 
-// Takes in what has arrived, without waiting. True once the reply is finished.
+// Takes in what has arrived, or some of it and asks to be woken for the rest. Never waits.
+// True once the reply is finished.
 bool generation_advance(Generation *generation);
 
-// Asks for an early finish, which still has to be waited for.
+// Ends the reply where it stands. The finish still has to be waited for.
 void generation_cancel(Generation *generation);
 
 // Borrowed; it grows with each advance.

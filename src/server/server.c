@@ -19,6 +19,7 @@
 enum {
     MAX_BODY_SIZE = 32 << 20,
     MAX_HEADERS_SIZE = 64 << 10,
+    CALLBACKS_BETWEEN_POLLS = 16,
     PAUSE_MICROSECONDS = 50 * 1000,
 };
 
@@ -206,8 +207,20 @@ static void configure_http(struct evhttp *http, Desk *desk) {
     evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE);
 }
 
+// Left to itself, libevent looks at no socket or timer while the engine keeps an event active.
+static struct event_base *create_loop(void) {
+    struct event_config *config = evthread_use_pthreads() == 0 ? event_config_new() : NULL;
+    if (config == NULL) {
+        return NULL;
+    }
+    event_config_set_max_dispatch_interval(config, NULL, CALLBACKS_BETWEEN_POLLS, 0);
+    struct event_base *loop = event_base_new_with_config(config);
+    event_config_free(config);
+    return loop;
+}
+
 static bool create_events(Server *server, Error *error) {
-    struct event_base *loop = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
+    struct event_base *loop = create_loop();
     if (loop == NULL) {
         return error_set(error, ERROR_SYSTEM, "cannot start the event loop");
     }
