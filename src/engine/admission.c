@@ -6,6 +6,7 @@
 enum {
     HEADROOM_PAGES = 2, // left for each running reply, so that a newcomer is not sent back at once
     WORTH_WAITING = 64, // tokens
+    FEW_ROWS = 32,
 };
 
 static void insert_in_order(SequenceQueue *queue, Sequence *sequence) {
@@ -140,6 +141,10 @@ static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match)
     Cache *cache = &scheduler->cache;
     if (!sequence->resumed) {
         record_reuse(sequence, match);
+        // A back end with a grain has kernels of their own for prompts, which pay only for many rows.
+        if (scheduler->batch.prompt_grain > 1 && sequence->length - match->length <= FEW_ROWS) {
+            sequence->first_generated = min_int(sequence->first_generated, match->length);
+        }
     }
     sequence->done = match->length;
     if (!cache_resume(cache, match, &sequence->trail, sequence->length, sequence->slot,

@@ -203,3 +203,20 @@ def test_q8_loses_next_to_nothing(dunlin_logits, model, reference):
     ours = divergence(reference, as_recorded(dunlin_logits(model, "--quant", "q8")))
     print(f"\nq8: KL {ours:.5f}")
     assert ours < 0.005
+
+
+def perplexity(logits, tokens):
+    losses = [
+        -log_softmax(rows[:-1])[np.arange(LENGTH - 1), sequence[1:]].mean()
+        for rows, sequence in zip(logits, tokens, strict=True)
+    ]
+    return float(np.exp(np.mean(losses)))
+
+
+def test_an_int8_cache_adds_under_one_percent_to_perplexity(dunlin_logits, model, tokens):
+    f16, int8 = (dunlin_logits(model, "--kv-format", name) for name in ("f16", "int8"))
+    before, after = perplexity(f16, tokens), perplexity(int8, tokens)
+    agreement = (f16.argmax(-1) == int8.argmax(-1)).mean()
+    print(f"\nint8 cache: perplexity {after:.4f} against {before:.4f}; the same top token at {agreement:.2%}")
+    assert before != after
+    assert after < 1.01 * before

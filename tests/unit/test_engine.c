@@ -301,6 +301,22 @@ static void test_prompts_are_cut_where_the_back_end_allows(void **state) {
     assert_int_equal(scene.second.count, 40);
 }
 
+static bool count_prompt_rows(void *context, const Step *step) {
+    (void)context;
+    scene.step += step->runs[0].kind == RUN_PROMPT ? step->row_count : 0;
+    return true;
+}
+
+static void test_a_gpu_reads_a_short_remainder_as_generated_rows(void **state) {
+    (void)state;
+    Engine *engine = open_hybrid((SpyOptions){.prompt_grain = 16, .on_step = count_prompt_rows});
+    reply_to(engine, plain_request(prompt, 100, 1));
+    assert_int_equal(scene.step, 99);
+    assert_int_equal(reply_to(engine, plain_request(prompt, 132, 1)).ending.timings.prompt_n, 32);
+    assert_int_equal(scene.step, 99);
+    spy_close(engine);
+}
+
 static bool fail_at_step_five(void *context, const Step *step) {
     return start_second_long_reply(context, step) && spy_step_count() < 5;
 }
@@ -342,6 +358,7 @@ int main(void) {
         cmocka_unit_test(test_the_queue_is_bounded_and_served_in_order),
         cmocka_unit_test(test_when_pages_run_out_the_younger_reply_waits_and_is_unchanged),
         cmocka_unit_test(test_prompts_are_cut_where_the_back_end_allows),
+        cmocka_unit_test(test_a_gpu_reads_a_short_remainder_as_generated_rows),
         cmocka_unit_test(test_a_failed_step_ends_every_request),
         cmocka_unit_test(test_closing_ends_every_request),
     };

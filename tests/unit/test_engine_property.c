@@ -20,7 +20,8 @@ enum {
     CONTEXT = 384,
     VOCABULARY = 320,
     MOST_ASKS = 24,
-    MOST_REPLY = 70,
+    TURN = 70, // the most tokens that a message or a usual reply adds
+    MOST_REPLY = 240,
     MOST_ARRIVALS = 20, // in one life of an engine
     LIVES = 3,
 };
@@ -124,14 +125,14 @@ static int write_prompt(World *world, Ask *ask) {
         memcpy(ask->marks, earlier->marks, sizeof ask->marks);
         return length;
     }
-    if (kind == 2 || length + earlier->cold.count > CONTEXT - 2 * MOST_REPLY) {
-        length = pick(world, min_int(length, CONTEXT - 2 * MOST_REPLY) + 1);
+    if (kind == 2 || length + earlier->cold.count > CONTEXT - 2 * TURN) {
+        length = pick(world, min_int(length, CONTEXT - 2 * TURN) + 1);
     } else if (kind > 2) {
         memcpy(ask->tokens + length, earlier->cold.tokens, (size_t)earlier->cold.count * sizeof(int32_t));
         length += earlier->cold.count;
     }
     ask->marks[1] = length;
-    int added = 1 + pick(world, kind == 0 ? 2 * MOST_REPLY : MOST_REPLY - 1);
+    int added = ask == world->asks ? TURN : 1 + pick(world, kind == 0 ? 2 * TURN : TURN - 1);
     // Lengths at and around the edge of a page are where mistakes live.
     if (pick(world, 3) == 0 && added > PAGE_TOKENS + 1) {
         added -= (length + added) % PAGE_TOKENS + pick(world, 3) - 1;
@@ -157,13 +158,15 @@ static void add_ask(World *world) {
     *ask = (Ask){0};
     int length = write_prompt(world, ask);
     Request *request = &ask->request;
-    *request =
-        plain_request(ask->tokens, length, min_int(1 + pick(world, world->longest_reply), CONTEXT - length));
+    // Some replies are long, so that pages run out under them.
+    int reply =
+        1 + pick(world, pick(world, 3) == 0 ? world->longest_reply : min_int(world->longest_reply, TURN));
+    *request = plain_request(ask->tokens, length, min_int(reply, CONTEXT - length));
     request->marks = ask->marks;
     request->mark_count = pick(world, 4) > 0 ? 3 : 0;
     request->seed = (uint64_t)++world->ask_count;
     request->ignore_eos = pick(world, 2);
-    request->uncached = pick(world, 6) == 0;
+    request->uncached = ask > world->asks && pick(world, 6) == 0;
     if (pick(world, 3) > 0) {
         request->sampling = (SamplingSettings){1.5F, 40, 0.95F, 0.01F, 1.1F, 0.3F, 0.1F};
     }
@@ -175,9 +178,11 @@ static void add_ask(World *world) {
 
 // ---- Lives ----
 
+// Each life begins and ends with the first ask, so that both tiers are sure to be hit.
 static void arrive(World *world) {
+    int number = world->arrival_count > 0 ? pick(world, world->ask_count) : 0;
     Arrival *arrival = &world->arrivals[world->arrival_count++];
-    *arrival = (Arrival){.ask = &world->asks[pick(world, world->ask_count)]};
+    *arrival = (Arrival){.ask = &world->asks[number]};
     reply_start(world->engine, arrival->ask->request, &arrival->reply);
 }
 
@@ -191,7 +196,7 @@ static bool on_step(void *context, const Step *step) {
     while (world->arrival_count < world->arrival_goal && pick(world, 5) == 0) {
         arrive(world);
     }
-    if (pick(world, 25) == 0) {
+    if (pick(world, 50) == 0) {
         Arrival *arrival = &world->arrivals[pick(world, world->arrival_count)];
         arrival->cancelled = true;
         reply_cancel(world->engine, &arrival->reply);
@@ -233,6 +238,9 @@ static void live(World *world, const char *folder) {
         arrive(world);
         spy_settle(world->engine);
     }
+    for (int repeat = 0; repeat < 2; repeat++) {
+        check_arrival(world, &(Arrival){world->asks, reply_to(world->engine, world->asks->request), false});
+    }
     spy_close(world->engine);
     for (int index = 0; index < world->arrival_count; index++) {
         check_arrival(world, &world->arrivals[index]);
@@ -243,7 +251,7 @@ static void test_world(void **state) {
     World *world = *state;
     bool slow = world->backend.device == TEST_LOCKSTEP;
     world->arrival_goal = slow ? MOST_ARRIVALS / 3 : MOST_ARRIVALS;
-    world->longest_reply = slow ? MOST_REPLY / 5 : MOST_REPLY;
+    world->longest_reply = slow ? 8 : MOST_REPLY;
     for (int seed = 1; seed <= (slow ? divide_up(seed_count, 3) : seed_count); seed++) {
         world->random.state = (uint64_t)seed;
         world->ask_count = 0;
@@ -253,7 +261,7 @@ static void test_world(void **state) {
         }
         world->recording = false;
         // All worlds share one folder, as the models and back ends of one user do.
-        for (int life = 0; life < LIVES; life++) {
+        for (int life = 0; life < (slow ? LIVES - 1 : LIVES); life++) {
             live(world, scratch_path("cache").text);
         }
     }
@@ -263,7 +271,7 @@ static void test_world(void **state) {
                   tally->cancelled, tally->recomputed, world->worst_error);
     assert_true(world->worst_error < GPU_HIT_TOLERANCE);
     assert_true(tally->sources[REUSE_MEMORY] > 0 && tally->sources[REUSE_DISK] > 0 && tally->mixed_steps > 0);
-    assert_true(slow || tally->cancelled > 0);
+    assert_true(slow || (tally->cancelled > 0 && tally->recomputed > 0));
 }
 
 int main(int argc, char **argv) {
