@@ -24,6 +24,9 @@ enum {
     MOST_REPLY = 240,
     MOST_ARRIVALS = 20, // in one life of an engine
     LIVES = 3,
+    // Each life opens with these asks, so that nothing rests on luck: a short reply, with which it also
+    // closes and which hits both tiers, and two long ones that cannot both fit the smallest memory.
+    OPENERS = 3,
 };
 
 static const double GPU_HIT_TOLERANCE = 2e-2;
@@ -113,7 +116,8 @@ static int pick(World *world, int bound) {
 
 // A new conversation, the next turn of one, an edit of one, or the same prompt again. Returns its length.
 static int write_prompt(World *world, Ask *ask) {
-    int kind = ask == world->asks ? 0 : pick(world, 6);
+    bool opener = ask < world->asks + OPENERS;
+    int kind = opener ? 0 : pick(world, 6);
     const Ask *earlier = &world->asks[kind > 0 ? pick(world, (int)(ask - world->asks)) : 0];
     int length = 0;
     if (kind > 0) {
@@ -132,7 +136,7 @@ static int write_prompt(World *world, Ask *ask) {
         length += earlier->cold.count;
     }
     ask->marks[1] = length;
-    int added = ask == world->asks ? TURN : 1 + pick(world, kind == 0 ? 2 * TURN : TURN - 1);
+    int added = opener ? TURN : 1 + pick(world, kind == 0 ? 2 * TURN : TURN - 1);
     // Lengths at and around the edge of a page are where mistakes live.
     if (pick(world, 3) == 0 && added > PAGE_TOKENS + 1) {
         added -= (length + added) % PAGE_TOKENS + pick(world, 3) - 1;
@@ -170,6 +174,10 @@ static void add_ask(World *world) {
     if (pick(world, 3) > 0) {
         request->sampling = (SamplingSettings){1.5F, 40, 0.95F, 0.01F, 1.1F, 0.3F, 0.1F};
     }
+    if (ask < world->asks + OPENERS) {
+        request->max_tokens = ask == world->asks ? 8 : world->longest_reply;
+        request->ignore_eos = true;
+    }
     SpyOptions options = spy_options(world);
     Engine *engine = spy_open(fixture_path("%s", world->model).text, &options);
     ask->cold = reply_to(engine, *request);
@@ -178,9 +186,8 @@ static void add_ask(World *world) {
 
 // ---- Lives ----
 
-// Each life begins and ends with the first ask, so that both tiers are sure to be hit.
 static void arrive(World *world) {
-    int number = world->arrival_count > 0 ? pick(world, world->ask_count) : 0;
+    int number = world->arrival_count < OPENERS ? world->arrival_count : pick(world, world->ask_count);
     Arrival *arrival = &world->arrivals[world->arrival_count++];
     *arrival = (Arrival){.ask = &world->asks[number]};
     reply_start(world->engine, arrival->ask->request, &arrival->reply);
@@ -221,14 +228,14 @@ static void check_arrival(World *world, const Arrival *arrival) {
     assert_int_equal(timings->cache_n + timings->prompt_n, arrival->ask->request.token_count);
 }
 
-static void live(World *world, const char *folder) {
+static void live(World *world, const char *folder, bool cramped) {
     SpyOptions options = spy_options(world);
     options.on_step = on_step;
     options.rows = world->backend.device == TEST_PROCESSOR ? 24 + pick(world, 100) : 80 + pick(world, 100);
     options.generated_rows = 8 + pick(world, 9);
     options.engine.threads = 1 + pick(world, 2);
     options.engine.max_sequences = 2 + pick(world, 5);
-    options.engine.max_pages = CONTEXT / PAGE_TOKENS + (pick(world, 3) > 0 ? 0 : pick(world, 40));
+    options.engine.max_pages = CONTEXT / PAGE_TOKENS + (cramped ? 0 : pick(world, 40));
     options.engine.max_saved_states = 2 + pick(world, 6);
     options.engine.cache_folder = folder;
     options.engine.max_cache_disk = pick(world, 3) == 0 ? 600 << 10 : 0;
@@ -262,7 +269,7 @@ static void test_world(void **state) {
         world->recording = false;
         // All worlds share one folder, as the models and back ends of one user do.
         for (int life = 0; life < (slow ? LIVES - 1 : LIVES); life++) {
-            live(world, scratch_path("cache").text);
+            live(world, scratch_path("cache").text, life != 1);
         }
     }
     const Tally *tally = &world->tally;
