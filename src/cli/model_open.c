@@ -1,10 +1,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "chat/template.h"
 #include "cli/home.h"
 #include "cli/model_options.h"
 #include "cli/pull.h"
 #include "cli/terminal.h"
+
+// A broken template is reported now, and not after minutes of quantizing. A model may have none.
+static bool check_template(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Error *error) {
+    ChatTemplate *template = chat_template_load(checkpoint, tokenizer, error);
+    bool sound = template != NULL || error->kind == ERROR_NOT_FOUND;
+    chat_template_free(template);
+    return sound;
+}
 
 static Engine *open_engine(const char *path, const ModelOptions *options, Error *error) {
     char *cache_folder = home_create(error) ? home_path("cache", error) : NULL;
@@ -23,6 +32,7 @@ static Engine *open_engine(const char *path, const ModelOptions *options, Error 
         .max_cache_disk = (size_t)options->max_cache_disk.value,
         .no_disk_cache = options->max_cache_disk.given && options->max_cache_disk.value == 0,
         .logger = terminal_logger(),
+        .check_files = check_template,
     };
     Engine *engine = engine_open(path, &engine_options, error);
     free(cache_folder);

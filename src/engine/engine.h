@@ -30,6 +30,8 @@ typedef struct EngineOptions {
     size_t max_cache_disk;    // bytes of prompts in that folder
     bool no_disk_cache;       // keep no prompts there: what a cap of 0 bytes asks for
     Logger logger;
+    // May be NULL. The caller's chance to refuse the model before any weights are read.
+    bool (*check_files)(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Error *error);
     int max_pages;        // for tests: fewer than the memory plan would take
     int max_saved_states; // for tests: likewise
     // For tests: called in place of backend_open, and may lower the limits. The engine owns the result.

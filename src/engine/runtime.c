@@ -55,6 +55,13 @@ static Device capped_device(const Runtime *runtime, const EngineOptions *options
     return device;
 }
 
+static bool load_text(Runtime *runtime, const EngineOptions *options, Error *error) {
+    runtime->tokenizer = tokenizer_load(runtime->checkpoint, error);
+    return runtime->tokenizer != NULL &&
+           (options->check_files == NULL ||
+            options->check_files(runtime->checkpoint, runtime->tokenizer, error));
+}
+
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error) {
     if (!backend_find_device(options->backend, &runtime->device, error)) {
         return false;
@@ -77,6 +84,7 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
     };
     // Described twice: quantizing can take minutes, so a model that cannot run is refused before it.
     if (!model_describe(runtime->checkpoint, &runtime->description, error) ||
+        !load_text(runtime, options, error) ||
         !checkpoint_quantize(runtime->checkpoint, &quantizing, error) ||
         !model_describe(runtime->checkpoint, &runtime->description, error)) {
         return false;
@@ -152,9 +160,7 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
 }
 
 bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
-    runtime->tokenizer = tokenizer_load(runtime->checkpoint, error);
-    if (runtime->tokenizer == NULL || !open_backend(runtime, options, error) ||
-        !make_plan(runtime, options, error)) {
+    if (!open_backend(runtime, options, error) || !make_plan(runtime, options, error)) {
         return false;
     }
     runtime->model = model_load(runtime->checkpoint, runtime->backend, error);

@@ -9,6 +9,8 @@ import select
 import shutil
 import signal
 import subprocess
+import termios
+import time
 
 import pytest
 from scripted import write_scripted_model
@@ -146,6 +148,11 @@ class Terminal:
         return shown.decode()
 
     def type(self, keys, until=">>> "):
+        # The editor shows its prompt a moment before it takes the keys over from the terminal.
+        deadline = time.monotonic() + PATIENCE
+        while termios.tcgetattr(self.keys)[3] & termios.ICANON:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
         os.write(self.keys, keys.encode())
         return self.until(until)
 
