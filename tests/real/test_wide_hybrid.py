@@ -4,7 +4,6 @@ $LLAMA_CPP is llama.cpp's source folder, with `llama-quantize` and `llama-perple
 """
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +17,7 @@ NAME = "qwen3_5_wide"
 VOCABULARY = 320
 CONTEXT = 512
 SEQUENCES = 2
+SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # the rows that llama-perplexity keeps
 GENERATED = 8
 EXACT_ROWS = 100  # the exact kernels are slow
 MIXES = ["Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"]
@@ -45,24 +45,32 @@ def folder(peer, fixtures_dir, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def perplexity(peer, folder, repository):
-    """Runs llama.cpp over some text. Its first run, on the unquantized file, keeps tokens and logits."""
+def run_peer(peer, folder, repository):
+    """Runs llama.cpp over some text. Gives its tokens, and its log-probabilities in the SCORED rows."""
 
-    def measure(model, *options):
-        settings = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", SEQUENCES, "-t", 1]
-        base = ["--kl-divergence-base", folder / "peer.logits"]
-        return run(peer / "build/bin/llama-perplexity", "-m", model, *settings, *base, *options)
+    def compute(model):
+        saved = folder / "peer.logits"
+        text = repository / "tests/fixtures/record.py"
+        settings = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", SEQUENCES, "-t", 1, "--save-all-logits", saved]
+        run(peer / "build/bin/llama-perplexity", "-m", model, "-f", text, *settings)
+        row = [("scale", "f4"), ("least", "f4"), ("codes", "u2", VOCABULARY)]
+        layout = [
+            ("mark", "S8"),
+            ("sizes", "i4", 3),
+            ("tokens", "i4", (SEQUENCES, CONTEXT)),
+            ("rows", row, (SEQUENCES, SCORED.stop - SCORED.start)),
+        ]
+        [file] = np.fromfile(saved, layout)
+        assert file["sizes"].tolist() == [CONTEXT, VOCABULARY, SEQUENCES]
+        rows = file["rows"]
+        return file["tokens"], rows["least"][..., None] + rows["scale"][..., None] * rows["codes"]
 
-    measure(folder / f"{NAME}.gguf", "-f", repository / "tests/fixtures/record.py")
-    return measure
+    return compute
 
 
 @pytest.fixture(scope="module")
-def tokens(folder, perplexity):
-    """[sequence, position], as llama.cpp saw them. They follow an 8-byte mark and three sizes."""
-    words = np.fromfile(folder / "peer.logits", np.int32, 3 + SEQUENCES * CONTEXT, offset=8)
-    assert words[:3].tolist() == [CONTEXT, VOCABULARY, SEQUENCES]
-    return words[3:].reshape(SEQUENCES, CONTEXT)
+def tokens(folder, run_peer):
+    return run_peer(folder / f"{NAME}.gguf")[0]
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +106,9 @@ def backends(program):
 @pytest.fixture(scope="module", params=MIXES)
 def quantized(request, peer, folder):
     path = folder / f"{request.param}.gguf"
-    run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, request.param)
+    # The embedding's one loud channel ruins its block in any type, a loss that would hide all others.
+    options = ["--token-embedding-type", "bf16"]
+    run(peer / "build/bin/llama-quantize", *options, folder / f"{NAME}.gguf", path, request.param)
     return path
 
 
@@ -107,9 +117,8 @@ def worst_row(actual, expected):
 
 
 def divergence(actual, expected):
-    """The mean KL divergence over the rows that llama-perplexity scores."""
-    scored = slice(CONTEXT // 2, CONTEXT - 1)
-    ours, theirs = (torch.from_numpy(rows[:, scored]).double().log_softmax(-1) for rows in (actual, expected))
+    """The mean KL divergence of rows of logits."""
+    ours, theirs = (torch.from_numpy(rows).double().log_softmax(-1) for rows in (actual, expected))
     return float((theirs.exp() * (theirs - ours)).sum(-1).mean())
 
 
@@ -137,12 +146,11 @@ def test_quantized_weights_mean_what_llama_cpp_decodes(quantized, peer, folder, 
 
 
 def test_quantized_logits_lose_no_more_than_llama_cpp(
-    quantized, perplexity, tokens, logits, reference, backends
+    quantized, run_peer, tokens, logits, reference, backends
 ):
-    report = perplexity(quantized, "--kl-divergence")
-    theirs = float(re.search(r"Mean\s+KLD:\s+([\d.]+)", report)[1])
+    theirs = divergence(run_peer(quantized)[1], reference[:, SCORED])
     for backend in backends:
-        ours = divergence(logits(quantized, tokens, "--backend", backend), reference)
+        ours = divergence(logits(quantized, tokens, "--backend", backend)[:, SCORED], reference[:, SCORED])
         print(f"{quantized.name} on {backend}: KL {ours:.6f}, llama.cpp {theirs:.6f}")
         assert ours <= 1.1 * theirs
 
