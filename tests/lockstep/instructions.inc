@@ -25,6 +25,10 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
     return result;
 }
 
+inline uint32_t masked_or(uint32_t value, uint32_t mask, uint32_t bits) {
+    return (value & mask) | bits;
+}
+
 inline uint16_t half_of(uint32_t word, int half_index) {
     return uint16_t(word >> half_index * 16);
 }

@@ -6,6 +6,7 @@
 #include "backend/gpu/cuda/prompt_feed.cuh"
 
 #include "backend/gpu/cuda/attention.cuh"
+#include "backend/gpu/cuda/delta_scan.cuh"
 #include "backend/gpu/cuda/matmul_generated.cuh"
 #include "backend/gpu/cuda/matmul_prompt.cuh"
 

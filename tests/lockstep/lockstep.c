@@ -25,8 +25,6 @@ struct Recording {
     Launch launches[];
 };
 
-static int replay_count;
-
 static void *host_pointer(DeviceAddress address) {
     return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
 }
@@ -99,7 +97,6 @@ static Recording *record(Driver *driver, const Launch *launches, int count, Erro
 }
 
 static bool replay(Driver *driver, const Recording *recording, Error *error) {
-    replay_count++;
     return launch_all(driver, recording->launches, recording->count, error);
 }
 
@@ -128,8 +125,4 @@ Driver *lockstep_driver_open(Error *error) {
         *driver = (Driver){.ops = &OPS, .name = "lockstep", .core_count = CORE_COUNT};
     }
     return driver;
-}
-
-int lockstep_replay_count(void) {
-    return replay_count;
 }

@@ -7,6 +7,3 @@
 
 // The caller owns the result. All such drivers share their fibers, so only one thread may use them.
 Driver *lockstep_driver_open(Error *error);
-
-// How many steps have been replayed from a recording, by any such driver.
-int lockstep_replay_count(void);

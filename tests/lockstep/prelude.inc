@@ -116,6 +116,14 @@ inline uint32_t bf16_pair(float low, float high) {
     return bf16_from_float(low) | uint32_t(bf16_from_float(high)) << 16;
 }
 
+inline float quick_divide(float dividend, float divisor) {
+    return dividend / divisor;
+}
+
+inline float rsqrt(float value) {
+    return 1.0F / sqrt(value);
+}
+
 struct Turn {
     float sine;
     float cosine;

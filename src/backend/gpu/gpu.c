@@ -70,6 +70,7 @@ Backend *gpu_backend_open(Driver *driver, const BackendOptions *options, Error *
     gpu->driver = driver;
     gpu->backend.ops = &OPS;
     gpu->backend.options = *options;
+    gpu->backend.prompt_grain = options->exact ? 0 : DELTA_CHUNK;
     snprintf(gpu->backend.name, sizeof gpu->backend.name, "%s", driver->name);
     if (!prepare(gpu, error)) {
         destroy(&gpu->backend);

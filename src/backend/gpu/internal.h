@@ -30,8 +30,11 @@ typedef enum Scratch {
     SCRATCH_STEP,
     SCRATCH_OPERAND, // a matmul's input, after its norm
     SCRATCH_REMAINDERS,
+    SCRATCH_SQUARES,
     SCRATCH_QUERIES,
     SCRATCH_PARTIALS,
+    SCRATCH_KEY_RECORDS,
+    SCRATCH_VALUE_RECORDS,
     SCRATCH_MASKS,
     SCRATCH_SCORES,
     SCRATCH_MAXIMA,
@@ -72,6 +75,10 @@ static inline DeviceAddress gpu_address(const void *head) {
     return head != NULL ? gpu_object(head)->block.address : 0;
 }
 
+static inline DeviceNorm device_norm(Norm norm, int width) {
+    return (DeviceNorm){gpu_address(norm.weight), norm.epsilon, width};
+}
+
 // ---- objects.c: the ops that make objects, and those that copy them to and from the host ----
 
 bool gpu_reserve(Gpu *gpu, Block *block, size_t size, Error *error);
@@ -101,7 +108,9 @@ size_t gpu_step_size(StepLimits limits);
 void gpu_begin(Backend *backend, const Step *step);
 bool gpu_finish(Backend *backend, int32_t *tokens, Error *error);
 
-// ---- ops.c: each op becomes launches ----
+// ---- ops.c and matmul.c: each op becomes launches ----
+
+void gpu_normalize(Gpu *gpu, NormalizeArguments arguments);
 
 void gpu_embed(Backend *backend, const Matrix *table, Rows *output);
 void gpu_copy(Backend *backend, const Rows *input, Rows *output);

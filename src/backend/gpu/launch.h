@@ -33,6 +33,7 @@ typedef struct Launch {
     union {
         EmbedArguments embed;
         NormalizeArguments normalize;
+        WeighArguments weigh;
         MatmulArguments matmul;
         AttentionArguments attention;
         DeltaArguments delta;

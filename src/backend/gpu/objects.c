@@ -171,8 +171,11 @@ DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count) {
                       generated_count);
 }
 
-static bool reserve_for_norm(Gpu *gpu, size_t size, Error *error) {
-    return gpu_reserve(gpu, &gpu->scratch[SCRATCH_OPERAND], size, error) &&
+static bool reserve_for_norm(Gpu *gpu, int width, Error *error) {
+    size_t size = operand_size(&gpu->backend.options, width);
+    size_t strips = (size_t)prompt_start(gpu->backend.options.limits) * (size_t)stride_of(width) / TILE_ROWS;
+    return gpu_reserve(gpu, &gpu->scratch[SCRATCH_SQUARES], strips * sizeof(float), error) &&
+           gpu_reserve(gpu, &gpu->scratch[SCRATCH_OPERAND], size, error) &&
            gpu_reserve(gpu, &gpu->scratch[SCRATCH_REMAINDERS], size, error);
 }
 
@@ -192,7 +195,7 @@ static bool reserve_for_sampling(Gpu *gpu, int vocabulary, Error *error) {
 Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error) {
     Gpu *gpu = (Gpu *)backend;
     size_t as_operand = operand_size(&backend->options, width);
-    if ((kind == ROWS_VALUES && !reserve_for_norm(gpu, as_operand, error)) ||
+    if ((kind == ROWS_VALUES && !reserve_for_norm(gpu, width, error)) ||
         (kind == ROWS_OUTPUTS && !reserve_for_sampling(gpu, width, error))) {
         return NULL;
     }
@@ -286,7 +289,16 @@ Store *gpu_create_pages(Backend *backend, AttentionShape shape, int page_count, 
 }
 
 Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Error *error) {
-    return create_store((Gpu *)backend, slot_count, gpu_state_size(backend, shape), error);
+    Gpu *gpu = (Gpu *)backend;
+    StepLimits limits = backend->options.limits;
+    size_t chunks = (size_t)limits.rows / DELTA_CHUNK + 2 * (size_t)limits.runs;
+    size_t keys = chunks * (size_t)shape.key_heads * delta_key_record_bytes(shape.head_size);
+    size_t values = chunks * (size_t)shape.value_heads * delta_value_record_bytes(shape.head_size);
+    if (!gpu_reserve(gpu, &gpu->scratch[SCRATCH_KEY_RECORDS], keys, error) ||
+        !gpu_reserve(gpu, &gpu->scratch[SCRATCH_VALUE_RECORDS], values, error)) {
+        return NULL;
+    }
+    return create_store(gpu, slot_count, gpu_state_size(backend, shape), error);
 }
 
 static DeviceAddress unit_address(const Store *store, int unit) {

@@ -1,14 +1,6 @@
 #include "backend/gpu/internal.h"
 #include "base/numbers.h"
 
-_Static_assert((int)PRODUCT_STORE == (int)MATMUL_STORE && (int)PRODUCT_ADD == (int)MATMUL_ADD &&
-                   (int)PRODUCT_GATE == (int)MATMUL_GATE && (int)PRODUCT_PARTS == (int)MATMUL_MAX_PARTS,
-               "the kernels' modes are the op's");
-
-static DeviceNorm device_norm(Norm norm, int width) {
-    return (DeviceNorm){gpu_address(norm.weight), norm.epsilon, width};
-}
-
 // ---- Rows ----
 
 void gpu_embed(Backend *backend, const Matrix *table, Rows *output) {
@@ -28,105 +20,17 @@ void gpu_embed(Backend *backend, const Matrix *table, Rows *output) {
     queue_add(gpu->queue, KERNEL_EMBED, grid, TILE_COLUMNS)->arguments.embed = arguments;
 }
 
-static void normalize(Gpu *gpu, NormalizeArguments arguments, int row_count) {
-    int threads = min_int(arguments.input.stride / 4, 1024);
-    queue_add(gpu->queue, KERNEL_NORMALIZE, (Grid){row_count, 1, 1}, threads)->arguments.normalize =
-        arguments;
+void gpu_normalize(Gpu *gpu, NormalizeArguments arguments) {
+    Grid grid = {divide_up(arguments.row_count, NORMALIZE_ROWS), 1, 1};
+    queue_add(gpu->queue, KERNEL_NORMALIZE, grid, min_int(arguments.input.stride, 1024))
+        ->arguments.normalize = arguments;
 }
 
 void gpu_copy(Backend *backend, const Rows *input, Rows *output) {
     Gpu *gpu = (Gpu *)backend;
-    NormalizeArguments arguments = {.input = gpu_rows(gpu, input), .output = gpu_rows(gpu, output)};
-    normalize(gpu, arguments, gpu->step->row_count);
-}
-
-// ---- Matmul ----
-
-static void cut_into_units(MatmulArguments *arguments, int unit_rows) {
-    arguments->unit_count = 0;
-    for (int part = 0; part < PRODUCT_PARTS; part++) {
-        arguments->unit_count += divide_up(arguments->parts[part].matrix.rows, unit_rows);
-        arguments->unit_ends[part] = arguments->unit_count;
-    }
-}
-
-static void multiply_exactly(Gpu *gpu, MatmulArguments arguments, int row_count) {
-    cut_into_units(&arguments, 1);
-    arguments.row_count = row_count;
-    int outputs = arguments.mode == PRODUCT_GATE ? arguments.unit_count / 2 : arguments.unit_count;
-    Grid grid = {outputs, divide_up(row_count, PLAIN_MATMUL_ROWS), 1};
-    queue_add(gpu->queue, KERNEL_MATMUL_PLAIN, grid, LANES)->arguments.matmul = arguments;
-}
-
-static void multiply_generated(Gpu *gpu, MatmulArguments arguments, int row_count) {
-    cut_into_units(&arguments, TILE_ROWS);
-    arguments.row_count = row_count;
-    // The team fixes the order of the sums, so only the weights' shape may choose it. Few strips need large
-    // teams to keep enough reads in flight.
-    bool has_few_strips = arguments.mode != PRODUCT_GATE && arguments.unit_count <= 512;
-    arguments.team_warps = has_few_strips ? GENERATED_WARPS : GENERATED_WARPS / 2;
-    KernelId kernel = row_count <= 8    ? KERNEL_MATMUL_8
-                      : row_count <= 16 ? KERNEL_MATMUL_16
-                                        : KERNEL_MATMUL_32;
-    Grid grid = {divide_up(arguments.unit_count * arguments.team_warps, GENERATED_WARPS),
-                 divide_up(row_count, 32), 1};
-    queue_add(gpu->queue, kernel, grid, GENERATED_WARPS * LANES)->arguments.matmul = arguments;
-}
-
-static void multiply_prompt(Gpu *gpu, MatmulArguments arguments, int row_count) {
-    cut_into_units(&arguments, PANEL_STRIPS * TILE_ROWS);
-    arguments.row_count = row_count;
-    // A short prompt is spread over more cores by smaller threadgroups, which changes no sum.
-    int blocks = divide_up(row_count, PROMPT_BLOCK_ROWS);
-    int fewest = arguments.mode == PRODUCT_GATE ? 2 : 1;
-    int panels = PROMPT_MAX_PANELS;
-    while (panels > fewest &&
-           blocks * divide_up(arguments.unit_count, panels / 2) <= gpu->driver->core_count) {
-        panels /= 2;
-    }
-    Grid grid = {blocks, divide_up(arguments.unit_count, panels), 1};
-    Launch *launch = queue_add(gpu->queue, KERNEL_MATMUL_PROMPT, grid, panels * PANEL_STRIPS * LANES);
-    launch->shared_bytes = PROMPT_STAGES * PROMPT_STAGE_BYTES;
-    launch->arguments.matmul = arguments;
-}
-
-// Logits are computed as generated rows are, whichever rows ask for them.
-void gpu_matmul(Backend *backend, const MatmulOp *op) {
-    Gpu *gpu = (Gpu *)backend;
-    bool for_outputs = op->parts[0].output->kind == ROWS_OUTPUTS;
-    int row_count = for_outputs ? gpu->step->output_count : gpu->step->row_count;
-    int generated_count = for_outputs ? row_count : gpu->generated.row_count;
-    if (row_count == 0) {
-        return;
-    }
-    MatmulArguments arguments = {.input = gpu_rows(gpu, op->input), .mode = (int)op->mode};
-    bool is_unquantized = true;
-    for (int index = 0; index < op->part_count; index++) {
-        const Projection *part = &op->parts[index];
-        DeviceRows output = part->output != NULL ? gpu_rows(gpu, part->output) : (DeviceRows){0};
-        arguments.parts[index] =
-            (MatmulPart){gpu_object(part->matrix)->tiles, output, gpu_address(part->bias)};
-        is_unquantized = is_unquantized && gpu_object(part->matrix)->is_float_matrix;
-    }
-    arguments.input.remainders = is_unquantized ? arguments.input.remainders : 0;
-    if (op->input->kind != ROWS_OPERAND) {
-        DeviceRows operand = gpu_scratch_operand(gpu, op->input->width, generated_count);
-        operand.remainders = is_unquantized ? operand.remainders : 0;
-        DeviceNorm norm = device_norm(op->norm, op->input->width);
-        DeviceAddress sources = for_outputs ? gpu->device_step.outputs : 0;
-        normalize(gpu, (NormalizeArguments){arguments.input, operand, norm, sources}, row_count);
-        arguments.input = operand;
-    }
-    if (backend->options.exact) {
-        multiply_exactly(gpu, arguments, row_count);
-        return;
-    }
-    if (generated_count > 0) {
-        multiply_generated(gpu, arguments, generated_count);
-    }
-    if (row_count > generated_count) {
-        multiply_prompt(gpu, arguments, row_count - generated_count);
-    }
+    gpu_normalize(gpu, (NormalizeArguments){.input = gpu_rows(gpu, input),
+                                            .output = gpu_rows(gpu, output),
+                                            .row_count = gpu->step->row_count});
 }
 
 // ---- Attention ----
@@ -177,7 +81,8 @@ void gpu_attention(Backend *backend, const AttentionOp *op) {
     Gpu *gpu = (Gpu *)backend;
     AttentionArguments arguments = attention_arguments(gpu, op);
     Grid grid = {gpu->step->row_count, op->shape.heads + op->shape.kv_heads, 1};
-    queue_add(gpu->queue, KERNEL_ATTENTION_PREPARE, grid, LANES)->arguments.attention = arguments;
+    queue_add(gpu->queue, KERNEL_ATTENTION_PREPARE, grid, arguments.head_stride)->arguments.attention =
+        arguments;
     if (backend->options.exact) {
         grid.y = op->shape.heads;
         queue_add(gpu->queue, KERNEL_ATTENTION_PLAIN, grid, LANES)->arguments.attention = arguments;
@@ -196,10 +101,8 @@ void gpu_attention(Backend *backend, const AttentionOp *op) {
 
 // ---- The delta net ----
 
-void gpu_delta(Backend *backend, const DeltaOp *op) {
-    Gpu *gpu = (Gpu *)backend;
-    Grid grid = {op->shape.value_heads, gpu->step->run_count, 1};
-    queue_add(gpu->queue, KERNEL_DELTA, grid, 4 * op->shape.head_size)->arguments.delta = (DeltaArguments){
+static DeltaArguments delta_arguments(const Gpu *gpu, const DeltaOp *op) {
+    return (DeltaArguments){
         .step = gpu->device_step,
         .mixed = gpu_rows(gpu, op->mixed),
         .gate = gpu_rows(gpu, op->gate),
@@ -211,11 +114,33 @@ void gpu_delta(Backend *backend, const DeltaOp *op) {
         .decay_rate = gpu_address(op->decay_rate),
         .decay_bias = gpu_address(op->decay_bias),
         .states = gpu_address(op->states),
+        .key_records = gpu->scratch[SCRATCH_KEY_RECORDS].address,
+        .value_records = gpu->scratch[SCRATCH_VALUE_RECORDS].address,
         .key_heads = op->shape.key_heads,
         .value_heads = op->shape.value_heads,
         .head_size = op->shape.head_size,
         .tiled_heads = op->tiled_heads,
     };
+}
+
+void gpu_delta(Backend *backend, const DeltaOp *op) {
+    Gpu *gpu = (Gpu *)backend;
+    DeltaShape shape = op->shape;
+    DeltaArguments arguments = delta_arguments(gpu, op);
+    arguments.first_run = backend->options.exact ? gpu->step->run_count : gpu->generated.run_count;
+    if (arguments.first_run > 0) {
+        Grid grid = {shape.value_heads, arguments.first_run, 1};
+        queue_add(gpu->queue, KERNEL_DELTA, grid, 4 * shape.head_size)->arguments.delta = arguments;
+    }
+    if (arguments.first_run < gpu->step->run_count) {
+        // A run may start in the middle of a chunk.
+        Grid grid = {shape.key_heads, divide_up(gpu->prompt.longest, DELTA_CHUNK) + 1, gpu->prompt.run_count};
+        queue_add(gpu->queue, KERNEL_DELTA_PREPARE, grid, DELTA_PREPARE_THREADS)->arguments.delta = arguments;
+        grid = (Grid){shape.value_heads, gpu->prompt.run_count, 1};
+        Launch *launch = queue_add(gpu->queue, KERNEL_DELTA_SCAN, grid, 2 * shape.head_size);
+        launch->shared_bytes = DELTA_STAGES * (int)delta_key_record_bytes(shape.head_size);
+        launch->arguments.delta = arguments;
+    }
 }
 
 // ---- Sampling ----

@@ -90,6 +90,10 @@ Launch *queue_add(Queue *queue, KernelId kernel, Grid grid, int threads) {
     return launch;
 }
 
+Launch *queue_peek(Queue *queue, int back) {
+    return back <= queue->count ? &queue->launches[queue->count - back] : NULL;
+}
+
 void queue_upload_ahead(Queue *queue, DeviceAddress target, const void *bytes, size_t size) {
     if (is_sound(queue)) {
         queue->driver->ops->upload(queue->driver, target, bytes, size, &queue->failure);

@@ -15,6 +15,9 @@ void queue_free(Queue *queue);
 // The caller fills in the arguments, before it adds another launch.
 Launch *queue_add(Queue *queue, KernelId kernel, Grid grid, int threads);
 
+// The launch `back` places before the next one, to amend, or NULL if it has left or never was.
+Launch *queue_peek(Queue *queue, int back);
+
 // Copies to the device, after the launches so far. A failure is kept for queue_submit.
 void queue_upload(Queue *queue, DeviceAddress target, const void *bytes, size_t size);
 // The same, but it may overtake them, and so does not keep the step from being replayed.

@@ -30,6 +30,12 @@ FUNCTION uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
     return bytes;
 }
 
+// value & mask | bits. Left to itself, the compiler takes two instructions for two constants.
+FUNCTION uint32_t masked_or(uint32_t value, uint32_t mask, uint32_t bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(value) : "r"(mask), "r"(bits));
+    return value;
+}
+
 // One half of a word, in both halves. It costs nothing as the operand of a multiply-add.
 FUNCTION uint32_t repeat_half(uint32_t word, int half_index) {
     uint16_t halves[2];
@@ -52,9 +58,9 @@ FUNCTION uint32_t f16_pair(float low, float high) {
 
 FUNCTION Words4 load_once(const Words4 *address) {
     Words4 words;
-    asm("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm(LOAD_ONCE ".v4.u32 {%0, %1, %2, %3}, [%4], %5;"
         : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-        : "l"(address));
+        : "l"(address), "l"(leaves_first()));
     return words;
 }
 

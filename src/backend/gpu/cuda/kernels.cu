@@ -11,5 +11,6 @@
 #endif
 
 #include "backend/gpu/cuda/attention.cuh"
+#include "backend/gpu/cuda/delta_scan.cuh"
 #include "backend/gpu/cuda/matmul_generated.cuh"
 #include "backend/gpu/cuda/matmul_prompt.cuh"

@@ -7,47 +7,30 @@
 
 #include "backend/gpu/cuda/tile_decoder.cuh"
 #include "backend/gpu/kernels/matmul.inc"
+#include "backend/gpu/kernels/rows.inc"
 
-// What a warp asks of the cache ahead of its reads. The first request overlaps the kernels before this one.
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 5000
-#endif
-#ifndef GROUPS_8
-#define GROUPS_8 4
-#endif
-#ifndef GROUPS_16
-#define GROUPS_16 3
-#endif
-
-template <int BLOCKS>
-struct GeneratedMemory {
-    // Padded against bank conflicts.
-    float sums[GENERATED_WARPS][BLOCKS * GENERATED_BLOCK_ROWS][TILE_ROWS + 4];
+// The step's rows that a threadgroup multiplies.
+struct RowSpan {
+    int first;
+    int count;
 };
 
 template <int BLOCKS, typename Decoder>
 FUNCTION void multiply_strip(const MatmulArguments &arguments, const DeviceMatrix &matrix, int strip_index,
-                             Place place, Decoder decoder, Floats4 (&sums)[BLOCKS]) {
-    constexpr int AHEAD = (PREFETCH_BYTES + Decoder::BYTES / 2) / Decoder::BYTES;
-    int lane = lane_of(place);
-    int team = arguments.team_warps;
-    int first = warp_of(place) & (team - 1);
+                             int first_tile, RowSpan span, int lane, Decoder decoder,
+                             Floats4 (&sums)[BLOCKS]) {
     const uint8_t *strip = matrix_strip(matrix, strip_index);
-    for (int index = first; index < min(first + (AHEAD + 1) * team, matrix.tile_columns); index += team) {
-        prefetch(strip + index * Decoder::BYTES, Decoder::BYTES, lane);
-    }
-    // Columns of the instruction that have no row repeat the last one, which costs no traffic.
     const DeviceRows &input = arguments.input;
+    // Columns of the instruction that have no row repeat the last one, which costs no traffic.
     int starts[BLOCKS]; // in vectors
     UNROLL for (int block = 0; block < BLOCKS; block++) {
-        int row = min((place.y * BLOCKS + block) * GENERATED_BLOCK_ROWS + lane / 4, arguments.row_count - 1);
+        int row = span.first + min(block * GENERATED_BLOCK_ROWS + lane / 4, span.count - 1);
         starts[block] = int(packed_generated_index(input.stride, row, lane % 4 * 2) / 8);
     }
-    await_inputs();
-    KEEP_LOOP for (int index = first; index < matrix.tile_columns; index += team) {
-        decoder.load(strip + index * Decoder::BYTES, lane);
-        if (index + (AHEAD + 1) * team < matrix.tile_columns) {
-            prefetch(strip + (index + (AHEAD + 1) * team) * Decoder::BYTES, Decoder::BYTES, lane);
+    KEEP_LOOP for (int index = first_tile; index < matrix.tile_columns; index += arguments.team_warps) {
+        decoder.begin(Decoder::fetch(strip + index * Decoder::BYTES, lane), lane);
+        if (index == first_tile) {
+            await_inputs();
         }
         UNROLL for (int step = 0; step < TILE_STEPS; step += 2) {
             Words4 even = decoder.decode(matrix, step);
@@ -70,61 +53,107 @@ FUNCTION void multiply_strip(const MatmulArguments &arguments, const DeviceMatri
     scale_sums(sums, Decoder::CORRECTION);
 }
 
+// The second half of the input's norm, for the row that this half of the warp finishes.
+FUNCTION float find_factor(const MatmulArguments &arguments, int row, int within) {
+    constexpr int IN_FLIGHT = 6;
+    const Floats4 *squares = (const Floats4 *)(arguments.squares + row * arguments.input.stride / TILE_ROWS);
+    int strips = (arguments.norm.width + TILE_ROWS - 1) / TILE_ROWS;
+    float sum = 0.0F;
+    KEEP_LOOP for (int first = within * 4; first < strips; first += IN_FLIGHT * 64) {
+        Floats4 loaded[IN_FLIGHT];
+        UNROLL for (int at = 0; at < IN_FLIGHT; at++) {
+            loaded[at] = squares[min(first + at * 64, strips - 1) / 4];
+        }
+        UNROLL for (int at = 0; at < IN_FLIGHT * 4; at++) {
+            sum += first + at / 4 * 64 + at % 4 < strips ? loaded[at / 4][at % 4] : 0.0F;
+        }
+    }
+    return norm_factor(arguments.norm, lanes_sum(sum, TILE_ROWS));
+}
+
+// In the launch's memory.
 template <int BLOCKS>
-FUNCTION float team_sum(const GeneratedMemory<BLOCKS> *memory, int first_warp, int team, int row,
-                        int feature) {
-    float sum = memory->sums[first_warp][row][feature];
-    UNROLL for (int warp = 1; warp < GENERATED_WARPS; warp++) {
-        sum += warp < team ? memory->sums[first_warp + warp][row][feature] : 0.0F;
+struct WarpSums {
+    float of[BLOCKS * GENERATED_BLOCK_ROWS][GENERATED_SUMS_STRIDE];
+};
+
+template <int BLOCKS>
+FUNCTION float team_sum(const WarpSums<BLOCKS> *warps, int team, int row, int within) {
+    float sum = warps[0].of[row][within];
+    UNROLL for (int warp = 1; warp < GENERATED_MAX_WARPS; warp++) {
+        sum += warp < team ? warps[warp].of[row][within] : 0.0F;
     }
     return sum;
 }
 
-// Grid: [GENERATED_WARPS / team units][8 * BLOCKS rows]. A unit is a strip. With a gate, a team is 4 warps.
+// Each half of a warp finishes a row. What its first row needs is fetched while the team catches up.
 template <int BLOCKS>
-FUNCTION void matmul_generated(const MatmulArguments &arguments, Place place,
-                               GeneratedMemory<BLOCKS> *memory) {
+FUNCTION void finish_rows(const MatmulArguments &arguments, Place place, RowSpan span, int part, int feature,
+                          float weight) {
+    const WarpSums<BLOCKS> *warps = (const WarpSums<BLOCKS> *)launch_memory();
     int team = arguments.team_warps;
-    int first_warp = warp_of(place) & ~(team - 1);
-    int unit_index = (place.x * GENERATED_WARPS + first_warp) / team;
-    Unit unit = find_unit(arguments, min(unit_index, arguments.unit_count - 1));
-    const DeviceMatrix &matrix = arguments.parts[unit.part].matrix;
-    Floats4 sums[BLOCKS] = {};
-    with_decoder(matrix,
-                 [&](auto decoder) { multiply_strip(arguments, matrix, unit.index, place, decoder, sums); });
+    int warp = warp_of(place);
+    int within = place.thread % TILE_ROWS;
+    KEEP_LOOP for (int pair = warp; pair == warp || pair * 2 < span.count; pair += place.threads / LANES) {
+        int wanted = pair * 2 + lane_of(place) / TILE_ROWS;
+        int row = min(wanted, span.count - 1);
+        bool has_output = wanted == row && feature < arguments.parts[part].matrix.rows;
+        bool is_normed = arguments.norm.weight && pair * 2 < span.count;
+        float before = has_output ? value_before(arguments, part, span.first + row, feature) : 0.0F;
+        float factor = is_normed ? find_factor(arguments, span.first + row, within) : 1.0F;
+        if (pair == warp) {
+            group_barrier();
+        }
+        float value = 0.0F;
+        if (has_output) {
+            float product = team_sum(warps, team, row, within) * factor;
+            float second =
+                arguments.mode == PRODUCT_GATE ? team_sum(warps + team, team, row, within) * factor : 0.0F;
+            value = before + finish_product(arguments, part, feature, product, second);
+            rows_store(arguments.parts[part].output, span.first + row, feature, value);
+        }
+        if (arguments.weighing.operand.data) {
+            weigh(arguments.weighing, wanted == row ? span.first + row : -1, feature, value, weight);
+        }
+    }
+}
 
+// Grid: [strip][8 * BLOCKS rows]. A unit is a strip. With a gate, a threadgroup has a team for each part.
+template <int BLOCKS>
+FUNCTION void matmul_generated(const MatmulArguments &arguments, Place place) {
+    int team = arguments.team_warps;
     int lane = lane_of(place);
+    int warp = warp_of(place);
+    bool gated = arguments.mode == PRODUCT_GATE;
+    int own_team = warp >= team;
+    Unit unit = find_unit(arguments, gated ? place.x * 2 + own_team : place.x);
+    const DeviceMatrix &matrix = arguments.parts[unit.part].matrix;
+    RowSpan span = {place.y * BLOCKS * GENERATED_BLOCK_ROWS, 0};
+    span.count = min(BLOCKS * GENERATED_BLOCK_ROWS, arguments.row_count - span.first);
+    int feature = unit.index * TILE_ROWS + lane % TILE_ROWS;
+    float weight = weighing_weight(arguments.weighing, feature);
+    Floats4 sums[BLOCKS] = {};
+    with_decoder(matrix, [&](auto decoder) {
+        multiply_strip(arguments, matrix, unit.index, warp - own_team * team, span, lane, decoder, sums);
+    });
+    await_inputs(); // for a warp that had no tile
+
+    WarpSums<BLOCKS> *own = (WarpSums<BLOCKS> *)launch_memory() + warp;
     UNROLL for (int at = 0; at < BLOCKS * 4; at++) {
         int row = at / 4 * GENERATED_BLOCK_ROWS + lane % 4 * 2 + at % 2;
-        memory->sums[warp_of(place)][row][lane / 4 + at / 2 % 2 * 8] = sums[at / 4][at % 4];
+        own->of[row][lane / 4 + at / 2 % 2 * 8] = sums[at / 4][at % 4];
     }
-    group_barrier();
-    bool gated = arguments.mode == PRODUCT_GATE;
-    int within = lane % TILE_ROWS;
-    int feature = unit.index * TILE_ROWS + within;
-    if (unit_index >= arguments.unit_count || feature >= matrix.rows || (gated && unit.part == 1)) {
-        return;
-    }
-    int first_row = place.y * BLOCKS * GENERATED_BLOCK_ROWS;
-    int count = min(BLOCKS * GENERATED_BLOCK_ROWS, arguments.row_count - first_row);
-    for (int row = (place.thread - first_warp * LANES) / TILE_ROWS; row < count; row += team * 2) {
-        float product = team_sum(memory, first_warp, team, row, within);
-        float second = gated ? team_sum(memory, team, team, row, within) : 0.0F;
-        deposit(arguments, unit.part, first_row + row, feature, product, second);
-    }
+    finish_rows<BLOCKS>(arguments, place, span, gated ? 0 : unit.part, feature, weight);
 }
 
-KERNEL(matmul_8, MatmulArguments, GENERATED_WARPS *LANES, GROUPS_8) {
-    THREADGROUP(GeneratedMemory<1>, memory);
-    matmul_generated(arguments, place, memory);
+KERNEL(matmul_8, MatmulArguments, (GENERATED_MAX_WARPS * LANES), 3) {
+    matmul_generated<1>(arguments, place);
 }
 
-KERNEL(matmul_16, MatmulArguments, GENERATED_WARPS *LANES, GROUPS_16) {
-    THREADGROUP(GeneratedMemory<2>, memory);
-    matmul_generated(arguments, place, memory);
+KERNEL(matmul_16, MatmulArguments, (GENERATED_MAX_WARPS * LANES), 3) {
+    matmul_generated<2>(arguments, place);
 }
 
-KERNEL(matmul_32, MatmulArguments, GENERATED_WARPS *LANES, 2) {
-    THREADGROUP(GeneratedMemory<4>, memory);
-    matmul_generated(arguments, place, memory);
+KERNEL(matmul_32, MatmulArguments, (GENERATED_MAX_WARPS * LANES), 2) {
+    matmul_generated<4>(arguments, place);
 }

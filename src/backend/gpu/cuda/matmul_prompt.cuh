@@ -18,7 +18,7 @@ FUNCTION void multiply_block(const DeviceMatrix &matrix, const uint8_t *strip, i
                              Decoder decoder, Floats4 (&sums)[PROMPT_SUMS]) {
     KEEP_LOOP for (int turn = 0; turn < feed.source.stage_count() / TILE_STAGES; turn++) {
         int index = Decoder::IS_FLOAT ? feed.source.tile_of(turn) : turn;
-        decoder.load(strip + index * Decoder::BYTES, lane);
+        decoder.begin(Decoder::fetch(strip + index * Decoder::BYTES, lane), lane);
         if (index + 1 < matrix.tile_columns) {
             prefetch(strip + (index + 1) * Decoder::BYTES, Decoder::BYTES, lane);
         }

@@ -85,15 +85,24 @@ FUNCTION void prefetch(const void *start, int bytes, int lane) {
 #endif
 }
 
+// What is read once leaves the cache first. Else the weights would push out all code and activations.
+FUNCTION uint64_t leaves_first() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+#define LOAD_ONCE "ld.global.nc.L1::no_allocate.L2::cache_hint"
+
 FUNCTION uint32_t load_once(const uint32_t *address) {
     uint32_t value;
-    asm("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(value) : "l"(address));
+    asm(LOAD_ONCE ".u32 %0, [%1], %2;" : "=r"(value) : "l"(address), "l"(leaves_first()));
     return value;
 }
 
 FUNCTION uint16_t load_once(const uint16_t *address) {
     uint16_t value;
-    asm("ld.global.nc.L1::no_allocate.u16 %0, [%1];" : "=h"(value) : "l"(address));
+    asm(LOAD_ONCE ".u16 %0, [%1], %2;" : "=h"(value) : "l"(address), "l"(leaves_first()));
     return value;
 }
 
@@ -121,6 +130,11 @@ FUNCTION uint32_t bf16_pair(float low, float high) {
     uint32_t bits;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
     return bits;
+}
+
+// Right to two last places, and without the slow path of a true division.
+FUNCTION float quick_divide(float dividend, float divisor) {
+    return __fdividef(dividend, divisor);
 }
 
 struct Turn {

@@ -22,25 +22,42 @@ struct TileDecoder {
     // Plain nibbles need no shift: row g + 8 stays in the high one, as 16 times its code.
     static constexpr bool IN_PLACE = LOW_BITS == 4 && HIGH_BITS == 0 && !tile_format(KIND).has_table;
 
-    const Words4 *planes; // this lane's first vector
+    static constexpr int OWN_SPANS = tile_format(KIND).span_size == TILE_COLUMNS || IS_FLOAT ? 1 : OWN_GROUPS;
+
+    // A lane's share of a tile, as it comes from memory. Fetching it waits for nothing.
+    struct Share {
+        const Words4 *planes; // the lane's first vector
+        Words4 held[IS_HELD ? LOW_BITS + HIGH_BITS : 1];
+        uint64_t multipliers;
+        uint32_t spans[OWN_SPANS][2]; // scales and offsets
+    };
+
+    Share share;
     int lane;
-    Words4 held[IS_HELD ? LOW_BITS + HIGH_BITS : 1];
     uint32_t own_scales[IS_FLOAT ? 1 : OWN_GROUPS]; // bf16 pairs, for rows g and g + 8
     uint32_t own_offsets[IS_FLOAT ? 1 : OWN_GROUPS];
     uint32_t scales; // of the group that is being decoded
     uint32_t offsets;
 
-    FUNCTION void load(const uint8_t *tile, int own_lane) {
-        lane = own_lane;
-        planes = (const Words4 *)tile + lane;
-        if constexpr (IS_HELD) {
-            UNROLL for (int vector = 0; vector < LOW_BITS + HIGH_BITS; vector++) {
-                held[vector] = load_once(planes + vector * LANES);
+    FUNCTION static Share fetch(const uint8_t *tile, int lane) {
+        Share fetched = {};
+        fetched.planes = (const Words4 *)tile + lane;
+        if constexpr (!IS_FLOAT) {
+            constexpr int WORDS = 1 + tile_format(KIND).has_offset;
+            int first_column =
+                tile_format(KIND).span_size == TILE_COLUMNS ? 0 : lane % 4 * (TILE_COLUMNS / 4);
+            const uint32_t *spans = (const uint32_t *)(tile + tile_scales_at(KIND, lane / 4, first_column));
+            fetched.multipliers = tile_load_multipliers(KIND, tile, lane);
+            UNROLL for (int at = 0; at < OWN_SPANS * WORDS; at++) {
+                fetched.spans[at / WORDS][at % WORDS] = load_once(spans + at);
             }
         }
-        if constexpr (!IS_FLOAT) {
-            load_scales(tile);
+        if constexpr (IS_HELD) {
+            UNROLL for (int vector = 0; vector < LOW_BITS + HIGH_BITS; vector++) {
+                fetched.held[vector] = load_once(fetched.planes + vector * LANES);
+            }
         }
+        return fetched;
     }
 
     // A group's scales, or if `which` is 1 its offsets, for rows g and g + 8 and before rounding.
@@ -61,19 +78,18 @@ struct TileDecoder {
                          fma(high_loss, IN_PLACE ? 16 * MIDDLE : MIDDLE, exact[1]));
     }
 
-    FUNCTION void load_scales(const uint8_t *tile) {
-        constexpr TileFormat format = tile_format(KIND);
-        constexpr bool ONE_SPAN = format.span_size == TILE_COLUMNS;
-        uint64_t multipliers = tile_load_multipliers(KIND, tile, lane);
-        int first_column = ONE_SPAN ? 0 : lane % 4 * (TILE_COLUMNS / 4);
-        const uint32_t *stored = (const uint32_t *)(tile + tile_scales_at(KIND, lane / 4, first_column));
-        UNROLL for (int group = 0; group < OWN_GROUPS; group++) {
-            const uint32_t *span = stored + (ONE_SPAN ? 0 : group * (1 + format.has_offset));
-            Floats2 scale = group_factors(load_once(span), multipliers, group, 0);
-            own_scales[group] = bf16_pair(scale[0], scale[1]);
-            if constexpr (format.has_offset) {
-                Floats2 offset = group_factors(load_once(span + 1), multipliers, group, 1);
-                own_offsets[group] = round_offsets(offset, scale, own_scales[group]);
+    FUNCTION void begin(const Share &fetched, int own_lane) {
+        share = fetched;
+        lane = own_lane;
+        if constexpr (!IS_FLOAT) {
+            UNROLL for (int group = 0; group < OWN_GROUPS; group++) {
+                const uint32_t *span = share.spans[group % OWN_SPANS];
+                Floats2 scale = group_factors(span[0], share.multipliers, group, 0);
+                own_scales[group] = bf16_pair(scale[0], scale[1]);
+                if constexpr (tile_format(KIND).has_offset) {
+                    Floats2 offset = group_factors(span[1], share.multipliers, group, 1);
+                    own_offsets[group] = round_offsets(offset, scale, own_scales[group]);
+                }
             }
         }
     }
@@ -92,7 +108,7 @@ struct TileDecoder {
     }
 
     FUNCTION uint32_t held_word(int index) const {
-        return held[index / 4][index % 4];
+        return share.held[index / 4][index % 4];
     }
 
     // A quad's bits of one plane, as bytes, moved up to bit `place` of each.
@@ -104,16 +120,20 @@ struct TileDecoder {
 
     FUNCTION uint32_t table_bytes(const DeviceMatrix &matrix, int quad) const {
         uint32_t codes = held_word(quad / 2);
-        uint32_t within = (codes & 0x77777777) >> quad % 2 * 16;
-        uint32_t which = ((codes >> 1 & 0x44444444) | 0x32103210) >> quad % 2 * 16;
+        uint32_t within = codes & 0x77777777;
+        uint32_t which = masked_or(codes >> 1, 0x44444444, 0x32103210);
+        if (quad % 2 == 1) {
+            within = pick_bytes(within, 0, 0x4432);
+            which = pick_bytes(which, 0, 0x4432);
+        }
         return pick_bytes(pick_bytes(matrix.levels[0], matrix.levels[1], within),
                           pick_bytes(matrix.levels[2], matrix.levels[3], within), which);
     }
 
     FUNCTION uint32_t quad_bytes(const DeviceMatrix &matrix, int quad) {
         if constexpr (!IS_HELD) {
-            held[0] = quad % 4 == 0 ? load_once(planes + quad / 4 * LANES) : held[0];
-            return held[0][quad % 4];
+            share.held[0] = quad % 4 == 0 ? load_once(share.planes + quad / 4 * LANES) : share.held[0];
+            return share.held[0][quad % 4];
         } else if constexpr (tile_format(KIND).has_table) {
             return table_bytes(matrix, quad);
         } else if constexpr (HIGH_BITS > 0) {
@@ -136,9 +156,9 @@ struct TileDecoder {
     }
 
     FUNCTION Words4 step_floats(int step) const {
-        Words4 words = load_once(planes + step * LOW_BITS / 16 * LANES);
+        Words4 words = load_once(share.planes + step * LOW_BITS / 16 * LANES);
         if constexpr (LOW_BITS == 32) {
-            Words4 rest = load_once(planes + (2 * step + 1) * LANES);
+            Words4 rest = load_once(share.planes + (2 * step + 1) * LANES);
             auto pair = [](Words4 from, int at) {
                 return bf16_pair(float_from_bits(from[at]), float_from_bits(from[at + 1]));
             };

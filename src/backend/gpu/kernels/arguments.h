@@ -90,12 +90,34 @@ typedef struct EmbedArguments {
     DeviceRows output;
 } EmbedArguments;
 
+enum {
+    NORMALIZE_ROWS = 8, // to a threadgroup
+    WEIGH_THREADS = 256,
+};
+
 typedef struct NormalizeArguments {
     DeviceRows input;
     DeviceRows output;
     DeviceNorm norm;
     ADDRESS(const int) sources; // the input row of each output row; null: the same row
+    int first_row;
+    int row_count;
 } NormalizeArguments;
+
+// A generated row is normed in two halves, so that no kernel has to see all of it. Whoever has a strip's 16
+// values multiplies them by the norm's weights and notes the sum of their squares. The matmul that reads the
+// row adds those sums up, and scales its products.
+typedef struct Weighing {
+    DeviceRows operand; // no data: nothing is weighed
+    DeviceNorm norm;
+    ADDRESS(float) squares; // [row][strip]
+} Weighing;
+
+typedef struct WeighArguments {
+    DeviceRows input;
+    Weighing weighing;
+    ADDRESS(const int) sources;
+} WeighArguments;
 
 enum {
     PRODUCT_STORE,
@@ -106,8 +128,9 @@ enum {
 enum {
     PRODUCT_PARTS = 4,
     PLAIN_MATMUL_ROWS = 8, // of the step, to a threadgroup
-    GENERATED_WARPS = 8,
-    PANEL_STRIPS = 4, // four warps multiply prompt rows together
+    GENERATED_MAX_WARPS = 8,
+    GENERATED_SUMS_STRIDE = TILE_ROWS + 4, // padded against bank conflicts
+    PANEL_STRIPS = 4,                      // four warps multiply prompt rows together
     PROMPT_MAX_PANELS = 4,
     PROMPT_STAGE_COLUMNS = 128,
     PROMPT_STAGE_BYTES = PROMPT_BLOCK_ROWS * PROMPT_STAGE_COLUMNS * 2,
@@ -125,11 +148,15 @@ typedef struct MatmulPart {
 typedef struct MatmulArguments {
     DeviceRows input;
     MatmulPart parts[PRODUCT_PARTS];
+    DeviceNorm norm; // generated rows: the norm whose second half is still to do
+    ADDRESS(const float) squares;
+    Weighing weighing; // generated rows: of the first part's output, for the next matmul
     int unit_ends[PRODUCT_PARTS];
     int unit_count;
     int mode;
     int row_count;  // the step's rows from 0, or for prompts from input.generated_count
     int team_warps; // generated rows: the warps that share a strip's columns
+
 } MatmulArguments;
 
 enum {
@@ -167,6 +194,11 @@ typedef struct AttentionArguments {
     int splits; // ATTENTION_SPLITS for generated runs, 1 for prompts
 } AttentionArguments;
 
+enum {
+    DELTA_PREPARE_THREADS = DELTA_CHUNK * DELTA_CHUNK,
+    DELTA_STAGES = 3,
+};
+
 typedef struct DeltaArguments {
     DeviceStep step;
     DeviceRows mixed;
@@ -179,10 +211,14 @@ typedef struct DeltaArguments {
     ADDRESS(const float) decay_rate;
     ADDRESS(const float) decay_bias;
     ADDRESS(float) states;
+    ADDRESS(void) key_records; // scratch, for prompts: [chunk][head]
+    ADDRESS(void) value_records;
     int key_heads;
     int value_heads;
     int head_size;
     int tiled_heads;
+    int first_run;
+    int unused;
 } DeltaArguments;
 
 enum {
@@ -208,6 +244,7 @@ typedef struct SampleArguments {
 #define SHARED_KERNELS(X)                                                                                    \
     X(EMBED, embed)                                                                                          \
     X(NORMALIZE, normalize_rows)                                                                             \
+    X(WEIGH, weigh_rows)                                                                                     \
     X(MATMUL_PLAIN, matmul_plain)                                                                            \
     X(ATTENTION_PREPARE, attention_prepare)                                                                  \
     X(ATTENTION_PLAIN, attention_plain)                                                                      \
@@ -222,6 +259,8 @@ typedef struct SampleArguments {
     X(MATMUL_16, matmul_16)                                                                                  \
     X(MATMUL_32, matmul_32)                                                                                  \
     X(MATMUL_PROMPT, matmul_prompt)                                                                          \
+    X(DELTA_PREPARE, delta_prepare)                                                                          \
+    X(DELTA_SCAN, delta_scan)                                                                                \
     X(ATTENTION_64, attention_64)                                                                            \
     X(ATTENTION_128, attention_128)                                                                          \
     X(ATTENTION_256, attention_256)

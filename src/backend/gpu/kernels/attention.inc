@@ -57,64 +57,58 @@ FUNCTION float output_gate(CONSTANT AttentionArguments &arguments, int row, int 
     return sigmoid(row_values(arguments.query, row)[(head * 2 + 1) * arguments.head_size + dimension]);
 }
 
-// A warp norms and turns one head. Lane n gets dimensions n, n + 32 and so on, and zeros past the head's end.
-FUNCTION void turn_head(CONSTANT AttentionArguments &arguments, CONSTANT DeviceNorm &norm,
-                        DEVICE const float *head, int row, int lane, THREAD float *values) {
-    float sum = 0.0F;
-    UNROLL for (int at = 0; at < LANE_DIMENSIONS; at++) {
-        values[at] = at * LANES < arguments.head_size ? head[at * LANES + lane] : 0.0F;
-        sum = fma(values[at], values[at], sum);
+// How one dimension of a head is normed and turned: value * own + (its partner's value) * crossed.
+struct Mixture {
+    int partner;
+    float own;
+    float crossed;
+};
+
+FUNCTION Mixture find_mixture(CONSTANT AttentionArguments &arguments, CONSTANT DeviceNorm &norm, int row,
+                              int dimension) {
+    float weight = norm.weight ? norm.weight[dimension] : 1.0F;
+    if (dimension >= 2 * arguments.pairs) {
+        return {dimension, weight, 0.0F};
     }
-    float factor = norm.weight ? norm_factor(norm, lanes_sum(sum, LANES)) : 1.0F;
-    UNROLL for (int at = 0; at < LANE_DIMENSIONS; at++) {
-        values[at] = norm.weight ? values[at] * factor * norm.weight[at * LANES + lane] : values[at];
-    }
-    UNROLL for (int at = 0; at < LANE_DIMENSIONS; at++) {
-        int dimension = at * LANES + lane;
-        if (dimension < 2 * arguments.pairs) {
-            bool is_second = dimension >= arguments.pairs;
-            int pair = is_second ? dimension - arguments.pairs : dimension;
-            int other = is_second ? pair : pair + arguments.pairs;
-            float partner = norm.weight ? head[other] * factor * norm.weight[other] : head[other];
-            int position = arguments.step.rows[row].position[int(arguments.axes[pair])];
-            Turn turn = turn_by(arguments.frequencies[pair] * float(position));
-            float crossed = (is_second ? partner : -partner) * turn.sine;
-            values[at] = fma(values[at], turn.cosine, crossed) * arguments.magnitude;
-        }
-    }
+    bool is_second = dimension >= arguments.pairs;
+    int pair = is_second ? dimension - arguments.pairs : dimension;
+    int partner = is_second ? pair : pair + arguments.pairs;
+    float partner_weight = norm.weight ? norm.weight[partner] : 1.0F;
+    int position = arguments.step.rows[row].position[int(arguments.axes[pair])];
+    Turn turn = turn_by(arguments.frequencies[pair] * float(position));
+    float sine = is_second ? turn.sine : -turn.sine;
+    return {partner, weight * turn.cosine * arguments.magnitude, partner_weight * sine * arguments.magnitude};
 }
 
-// Grid: [row][query heads, then kv heads], of one warp.
-KERNEL(attention_prepare, AttentionArguments, LANES, 1) {
+// Grid: [row][query heads, then kv heads], with a thread for each of head_stride dimensions.
+KERNEL(attention_prepare, AttentionArguments, 256, 1) {
+    THREADGROUP(WarpResults, results);
     int row = place.x;
-    int lane = place.thread;
+    int size = arguments.head_size;
     int kv_head = place.y - arguments.heads;
+    bool is_query = kv_head < 0;
     DEVICE const DeviceRun *run = run_of(arguments.step, row);
     int token = run->history + row - run->first_row;
-    size_t start =
-        kv_head < 0 ? query_start(arguments, row, place.y) : sheet_of(arguments, run, token, kv_head);
+    size_t index = is_query
+                       ? query_start(arguments, row, place.y) + size_t(place.thread)
+                       : sheet_of(arguments, run, token, kv_head) + size_t(sheet_index(token, place.thread));
+    CONSTANT DeviceNorm &norm = is_query ? arguments.query_norm : arguments.key_norm;
+    Mixture mixture = find_mixture(arguments, norm, row, place.thread);
     await_inputs();
-    int size = arguments.head_size;
-    DEVICE const float *head = kv_head < 0
+    DEVICE const float *head = is_query
                                    ? row_values(arguments.query, row) + place.y * size * (1 + arguments.gated)
                                    : row_values(arguments.key, row) + kv_head * size;
-    float plain[LANE_DIMENSIONS];
-    UNROLL for (int at = 0; at < LANE_DIMENSIONS; at++) {
-        bool has_value = kv_head >= 0 && at * LANES < size;
-        plain[at] = has_value ? row_values(arguments.value, row)[kv_head * size + at * LANES + lane] : 0.0F;
-    }
-    float turned[LANE_DIMENSIONS];
-    turn_head(arguments, kv_head < 0 ? arguments.query_norm : arguments.key_norm, head, row, lane, turned);
-    UNROLL for (int at = 0; at < LANE_DIMENSIONS; at++) {
-        int dimension = at * LANES + lane;
-        if (dimension < arguments.head_stride && kv_head < 0) {
-            cache_store(arguments, arguments.queries, start + size_t(dimension), turned[at]);
-        } else if (dimension < arguments.head_stride) {
-            size_t index = start + size_t(sheet_index(token, dimension));
-            cache_store(arguments, arguments.pages, index, turned[at]);
-            cache_store(arguments, arguments.pages, index + size_t(CACHE_PAGE_TOKENS * arguments.head_stride),
-                        plain[at]);
-        }
+    bool exists = place.thread < size;
+    float own = exists ? head[place.thread] : 0.0F;
+    float partner = exists ? head[mixture.partner] : 0.0F;
+    float value =
+        exists && !is_query ? row_values(arguments.value, row)[kv_head * size + place.thread] : 0.0F;
+    float factor = norm.weight ? norm_factor(norm, group_sum(own * own, place, results)) : 1.0F;
+    cache_store(arguments, is_query ? arguments.queries : arguments.pages, index,
+                fma(own, mixture.own, partner * mixture.crossed) * factor);
+    if (!is_query) {
+        cache_store(arguments, arguments.pages, index + size_t(CACHE_PAGE_TOKENS * arguments.head_stride),
+                    value);
     }
 }
 

@@ -50,15 +50,19 @@ FUNCTION float group_max(float value, Place place, SHARED WarpResults *results) 
 }
 
 FUNCTION float sigmoid(float value) {
-    return 1.0F / (1.0F + exp(-value));
+    return quick_divide(1.0F, 1.0F + exp(-value));
 }
 
 FUNCTION float silu(float value) {
-    return value / (1.0F + exp(-value));
+    return value * sigmoid(value);
+}
+
+FUNCTION float softplus(float value) {
+    return value > 20.0F ? value : log1p(exp(value));
 }
 
 FUNCTION float norm_factor(CONSTANT DeviceNorm &norm, float sum_of_squares) {
-    return 1.0F / sqrt(sum_of_squares / float(norm.width) + norm.epsilon);
+    return rsqrt(quick_divide(sum_of_squares, float(norm.width)) + norm.epsilon);
 }
 
 // For rows that are not packed.

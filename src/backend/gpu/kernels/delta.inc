@@ -1,11 +1,11 @@
-// The gated delta net, token by token. A threadgroup takes one value head of one run, from the convolution
-// to the gated norm, and holds the head's state in registers meanwhile.
+// The gated delta net, token by token, for generated rows. A threadgroup takes one value head of one run,
+// from the convolution to the gated norm, and holds the head's state in registers meanwhile.
 #pragma once
 
 #include "backend/gpu/kernels/common.inc"
 
 enum {
-    DELTA_BATCH = 16, // rows between barriers
+    DELTA_BATCH = 8, // rows between barriers
     DELTA_MAX_HEAD = 128,
     DELTA_QUERY = 0,
     DELTA_KEY = 1,
@@ -16,13 +16,15 @@ struct alignas(16) DeltaMemory {
     float vectors[DELTA_BATCH][3][DELTA_MAX_HEAD];
     float fade[DELTA_BATCH];
     float strength[DELTA_BATCH];
-    float overlap[DELTA_BATCH]; // of the query with the key
+    float overlap[DELTA_BATCH];               // of the query with the key
+    float gates[DELTA_BATCH][DELTA_MAX_HEAD]; // times the norm's weights
 };
 
-// A thread's channel of the convolution.
+// A thread's column of the inputs. The first three quarters of the threads convolve a channel of `mixed`
+// each. The last quarter take the gate, and the first of those also a row's rates each.
 struct Channel {
-    int column; // of `mixed`
-    Floats4 taps;
+    int column;
+    Floats4 taps; // for the gate: the norm's weight, the decay's rate and its bias
     float history[CONVOLUTION_HISTORY];
 };
 
@@ -38,6 +40,12 @@ FUNCTION int channel_column(CONSTANT DeltaArguments &arguments, int head, int th
     int key_head = arguments.tiled_heads ? head % key_heads : head / (arguments.value_heads / key_heads);
     int vector = thread / SIZE;
     return (vector * key_heads + (vector == DELTA_VALUE ? head : key_head)) * SIZE + thread % SIZE;
+}
+
+template <int SIZE>
+FUNCTION DEVICE float *head_state(CONSTANT DeltaArguments &arguments, DEVICE const DeviceRun *run, int head) {
+    return arguments.states +
+           size_t(run->slot * arguments.value_heads + head) * size_t(delta_head_floats(SIZE));
 }
 
 FUNCTION void convolve(CONSTANT DeltaArguments &arguments, THREAD const Batch &batch, THREAD Channel &channel,
@@ -62,13 +70,25 @@ FUNCTION void convolve(CONSTANT DeltaArguments &arguments, THREAD const Batch &b
     }
 }
 
-FUNCTION void find_rates(CONSTANT DeltaArguments &arguments, int head, int row, int at,
-                         SHARED DeltaMemory *memory) {
-    float decay = row_values(arguments.decay, row)[head] + arguments.decay_bias[head];
-    float strength = row_values(arguments.strength, row)[head];
-    float softened = decay > 20.0F ? decay : log1p(exp(decay));
-    memory->fade[at] = exp(arguments.decay_rate[head] * softened);
-    memory->strength[at] = sigmoid(strength);
+FUNCTION void prepare_gates(CONSTANT DeltaArguments &arguments, int head, THREAD const Batch &batch,
+                            int dimension, THREAD const Channel &channel, SHARED DeltaMemory *memory) {
+    float gates[DELTA_BATCH];
+    UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
+        gates[at] =
+            at < batch.count ? row_values(arguments.gate, batch.first_row + at)[channel.column] : 0.0F;
+    }
+    if (dimension < batch.count) {
+        float decay = row_values(arguments.decay, batch.first_row + dimension)[head] + channel.taps[2];
+        float strength = row_values(arguments.strength, batch.first_row + dimension)[head];
+        memory->fade[dimension] = exp(channel.taps[1] * softplus(decay));
+        memory->strength[dimension] = sigmoid(strength);
+    }
+    UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
+        if (at >= batch.count) {
+            break;
+        }
+        memory->gates[at][dimension] = silu(gates[at]) * channel.taps[0];
+    }
 }
 
 // A warp brings one row's query and key to unit length.
@@ -84,8 +104,8 @@ FUNCTION void normalize_pair(int at, int lane, SHARED DeltaMemory *memory) {
         key_sum = fma(key[dimension], key[dimension], key_sum);
         overlap = fma(query[dimension], key[dimension], overlap);
     }
-    float query_factor = 1.0F / sqrt((lanes_sum(query_sum, LANES) + 1e-6F) * float(SIZE));
-    float key_factor = 1.0F / sqrt(lanes_sum(key_sum, LANES) + 1e-6F);
+    float query_factor = rsqrt((lanes_sum(query_sum, LANES) + 1e-6F) * float(SIZE));
+    float key_factor = rsqrt(lanes_sum(key_sum, LANES) + 1e-6F);
     overlap = lanes_sum(overlap, LANES) * query_factor * key_factor;
     UNROLL for (int dimension = lane; dimension < SIZE; dimension += LANES) {
         query[dimension] *= query_factor;
@@ -96,31 +116,42 @@ FUNCTION void normalize_pair(int at, int lane, SHARED DeltaMemory *memory) {
     }
 }
 
-// Four lanes share a column of the state, each with every fourth group of four keys. The query reads the
-// state before its update, in the same pass as the key, and is corrected afterwards.
+// Eight lanes share two columns of the state, each with every eighth group of four keys: state[2 * group] is
+// of the first column. The query reads the state before its update, in the same pass as the key, and is
+// corrected afterwards.
 template <int SIZE>
 FUNCTION void scan_row(int at, int thread, THREAD Floats4 *state, SHARED DeltaMemory *memory) {
-    SHARED const Floats4 *query = (SHARED const Floats4 *)memory->vectors[at][DELTA_QUERY] + thread % 4;
-    SHARED const Floats4 *key = (SHARED const Floats4 *)memory->vectors[at][DELTA_KEY] + thread % 4;
+    SHARED const Floats4 *query = (SHARED const Floats4 *)memory->vectors[at][DELTA_QUERY] + thread % 8;
+    SHARED const Floats4 *key = (SHARED const Floats4 *)memory->vectors[at][DELTA_KEY] + thread % 8;
     SHARED float *value = &memory->vectors[at][DELTA_VALUE][thread / 4];
     float target = *value;
-    Floats4 keys[SIZE / 16];
+    Floats4 keys[SIZE / 32];
     float recalled[2] = {};
-    float answer[2] = {};
-    UNROLL for (int group = 0; group < SIZE / 16; group++) {
-        keys[group] = key[group * 4];
-        Floats4 queries = query[group * 4];
-        UNROLL for (int member = 0; member < 4; member++) {
-            recalled[member % 2] = fma(state[group][member], keys[group][member], recalled[member % 2]);
-            answer[member % 2] = fma(state[group][member], queries[member], answer[member % 2]);
+    float answers[2] = {};
+    UNROLL for (int group = 0; group < SIZE / 32; group++) {
+        keys[group] = key[group * 8];
+        Floats4 queries = query[group * 8];
+        UNROLL for (int member = 0; member < 8; member++) {
+            float held = state[group * 2 + member % 2][member / 2];
+            recalled[member % 2] = fma(held, keys[group][member / 2], recalled[member % 2]);
+            answers[member % 2] = fma(held, queries[member / 2], answers[member % 2]);
         }
     }
+    // Four of the eight lanes finish the first column's sums, and four the second's.
+    bool has_second = thread % 8 >= 4;
+    float recall =
+        (has_second ? recalled[1] : recalled[0]) + shuffle_xor(has_second ? recalled[0] : recalled[1], 4);
+    float answer =
+        (has_second ? answers[1] : answers[0]) + shuffle_xor(has_second ? answers[0] : answers[1], 4);
     float fade = memory->fade[at];
-    float change = memory->strength[at] * fma(-fade, lanes_sum(recalled[0] + recalled[1], 4), target);
-    float result = fma(memory->overlap[at], change, fade * lanes_sum(answer[0] + answer[1], 4));
-    UNROLL for (int group = 0; group < SIZE / 16; group++) {
+    float change = memory->strength[at] * fma(-fade, lanes_sum(recall, 4), target);
+    float result = fma(memory->overlap[at], change, fade * lanes_sum(answer, 4));
+    float other = shuffle_xor(change, 4);
+    float changes[2] = {has_second ? other : change, has_second ? change : other};
+    UNROLL for (int index = 0; index < SIZE / 16; index++) {
         UNROLL for (int member = 0; member < 4; member++) {
-            state[group][member] = fma(keys[group][member], change, state[group][member] * fade);
+            state[index][member] =
+                fma(keys[index / 2][member], changes[index % 2], state[index][member] * fade);
         }
     }
     warp_barrier();
@@ -131,49 +162,40 @@ FUNCTION void scan_row(int at, int thread, THREAD Floats4 *state, SHARED DeltaMe
 
 // A warp norms and gates one row's result.
 template <int SIZE>
-FUNCTION void emit_row(CONSTANT DeltaArguments &arguments, int head, int row, int lane,
-                       SHARED const float *result) {
-    float gates[SIZE / LANES];
+FUNCTION void emit_row(CONSTANT DeltaArguments &arguments, Place place, int first_row, int at,
+                       SHARED DeltaMemory *memory) {
+    SHARED const float *result = memory->vectors[at][DELTA_VALUE];
     float sum = 0.0F;
-    UNROLL for (int at = 0; at < SIZE / LANES; at++) {
-        int dimension = at * LANES + lane;
-        gates[at] = row_values(arguments.gate, row)[head * SIZE + dimension];
+    UNROLL for (int dimension = lane_of(place); dimension < SIZE; dimension += LANES) {
         sum = fma(result[dimension], result[dimension], sum);
     }
     CONSTANT DeviceNorm &norm = arguments.output_norm;
-    float factor = norm_factor(norm, lanes_sum(sum, LANES));
-    UNROLL for (int at = 0; at < SIZE / LANES; at++) {
-        int dimension = at * LANES + lane;
-        float normed = norm.weight ? result[dimension] * factor * norm.weight[dimension] : result[dimension];
-        gates[at] = normed * silu(gates[at]);
-    }
-    UNROLL for (int at = 0; at < SIZE / LANES; at++) {
-        rows_store(arguments.output, row, head * SIZE + at * LANES + lane, gates[at]);
+    float factor = norm.weight ? norm_factor(norm, lanes_sum(sum, LANES)) : 1.0F;
+    UNROLL for (int dimension = lane_of(place); dimension < SIZE; dimension += LANES) {
+        float value = result[dimension] * factor * memory->gates[at][dimension];
+        rows_store(arguments.output, first_row + at, place.x * SIZE + dimension, value);
     }
 }
 
-// Threads below 3 * SIZE have a channel each. The others work out the rows' rates meanwhile.
 template <int SIZE>
 FUNCTION void delta_batch(CONSTANT DeltaArguments &arguments, Place place, THREAD const Batch &batch,
                           THREAD Channel &channel, THREAD Floats4 *state, SHARED DeltaMemory *memory) {
-    int spare = place.thread - 3 * SIZE;
-    if (spare < 0) {
+    if (place.thread < 3 * SIZE) {
         convolve(arguments, batch, channel, &memory->vectors[0][place.thread / SIZE][place.thread % SIZE]);
-    } else if (spare < batch.count) {
-        find_rates(arguments, place.x, batch.first_row + spare, spare, memory);
+    } else {
+        prepare_gates(arguments, place.x, batch, place.thread % SIZE, channel, memory);
     }
     group_barrier();
-    for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
+    KEEP_LOOP for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
         normalize_pair<SIZE>(at, lane_of(place), memory);
     }
     group_barrier();
-    for (int at = 0; at < batch.count; at++) {
+    KEEP_LOOP for (int at = 0; at < batch.count; at++) {
         scan_row<SIZE>(at, place.thread, state, memory);
     }
     group_barrier();
-    for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
-        emit_row<SIZE>(arguments, place.x, batch.first_row + at, lane_of(place),
-                       memory->vectors[at][DELTA_VALUE]);
+    KEEP_LOOP for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
+        emit_row<SIZE>(arguments, place, batch.first_row, at, memory);
     }
     group_barrier();
 }
@@ -185,8 +207,7 @@ FUNCTION void delta_head(CONSTANT DeltaArguments &arguments, Place place, SHARED
     int row_count = run->row_count;
     bool resumes = run->history > 0;
     bool commits = run->commits;
-    size_t head_index = size_t(run->slot * arguments.value_heads + place.x);
-    DEVICE float *stored = arguments.states + head_index * size_t(delta_head_floats(SIZE));
+    DEVICE float *stored = head_state<SIZE>(arguments, run, place.x);
     DEVICE Floats4 *matrix = (DEVICE Floats4 *)stored + place.thread;
     DEVICE float *history = stored + SIZE * SIZE + place.thread;
     bool has_channel = place.thread < 3 * SIZE;
@@ -203,9 +224,15 @@ FUNCTION void delta_head(CONSTANT DeltaArguments &arguments, Place place, SHARED
         UNROLL for (int age = 0; age < CONVOLUTION_HISTORY && resumes; age++) {
             channel.history[age] = history[age * 3 * SIZE];
         }
+    } else {
+        DEVICE const float *weights = arguments.output_norm.weight;
+        channel.column = place.x * SIZE + place.thread % SIZE;
+        channel.taps[0] = weights ? weights[place.thread % SIZE] : 1.0F;
+        channel.taps[1] = arguments.decay_rate[place.x];
+        channel.taps[2] = arguments.decay_bias[place.x];
     }
     await_inputs();
-    for (int done = 0; done < row_count; done += DELTA_BATCH) {
+    KEEP_LOOP for (int done = 0; done < row_count; done += DELTA_BATCH) {
         Batch batch = {first_row + done, min(row_count - done, int(DELTA_BATCH))};
         delta_batch<SIZE>(arguments, place, batch, channel, state, memory);
     }

@@ -6,6 +6,7 @@ enum {
     GENERATED_BLOCK_ROWS = 8,
     PROMPT_BLOCK_ROWS = 128,
     CONVOLUTION_HISTORY = 3,
+    DELTA_CHUNK = 16,
 };
 
 // Packed rows are bf16, laid out for the matmul that reads them. `stride` is a multiple of 256.
@@ -36,4 +37,18 @@ PURE int sheet_index(int token, int dimension) {
 // each keep its inputs, so that no threadgroup writes what another reads.
 PURE int delta_head_floats(int head_size) {
     return head_size * head_size + CONVOLUTION_HISTORY * 3 * head_size;
+}
+
+// The matrix is dealt, four keys at a time, to the threads of kernels/delta.inc.
+PURE int delta_state_index(int head_size, int key, int column) {
+    return ((key / 32 * 2 + column % 2) * 4 * head_size + column / 2 * 8 + key / 4 % 8) * 4 + key % 4;
+}
+
+// What passes between the two kernels of a prompt's delta net, for one chunk of one head.
+PURE size_t delta_key_record_bytes(int head_size) {
+    return (size_t)head_size * DELTA_CHUNK * 8;
+}
+
+PURE size_t delta_value_record_bytes(int head_size) {
+    return ((size_t)head_size + 2 * (size_t)DELTA_CHUNK + 2) * DELTA_CHUNK * 4;
 }

@@ -27,17 +27,17 @@ FUNCTION float part_bias(CONSTANT MatmulPart &part, int feature) {
     return part.bias ? part.bias[feature] : 0.0F;
 }
 
-// Finishes one output from its product. `second` is the other part's product, if there is a gate.
-FUNCTION void deposit(CONSTANT MatmulArguments &arguments, int part_index, int row, int feature,
-                      float product, float second) {
-    CONSTANT MatmulPart &part = arguments.parts[part_index];
-    float value = product + part_bias(part, feature);
-    if (arguments.mode == PRODUCT_GATE) {
-        value = silu(value) * (second + part_bias(arguments.parts[1], feature));
-    } else if (arguments.mode == PRODUCT_ADD) {
-        value += row_values(part.output, row)[feature];
-    }
-    rows_store(part.output, row, feature, value);
+// Adds the bias, and applies the gate, for which `second` is the other part's product.
+FUNCTION float finish_product(CONSTANT MatmulArguments &arguments, int part, int feature, float product,
+                              float second) {
+    float value = product + part_bias(arguments.parts[part], feature);
+    return arguments.mode == PRODUCT_GATE ? silu(value) * (second + part_bias(arguments.parts[1], feature))
+                                          : value;
+}
+
+// What a finished product is added to.
+FUNCTION float value_before(CONSTANT MatmulArguments &arguments, int part, int row, int feature) {
+    return arguments.mode == PRODUCT_ADD ? row_values(arguments.parts[part].output, row)[feature] : 0.0F;
 }
 
 // A warp's product of one row of weights with PLAIN_MATMUL_ROWS rows. Lane n gets that of row n.
@@ -70,6 +70,9 @@ KERNEL(matmul_plain, MatmulArguments, LANES, 1) {
     float product = plain_products(arguments, unit, first_row, place.thread);
     float second = gated ? plain_products(arguments, Unit{1, unit.index}, first_row, place.thread) : 0.0F;
     if (place.thread < min(int(PLAIN_MATMUL_ROWS), arguments.row_count - first_row)) {
-        deposit(arguments, unit.part, first_row + place.thread, unit.index, product, second);
+        int row = first_row + place.thread;
+        float value = finish_product(arguments, unit.part, unit.index, product, second);
+        rows_store(arguments.parts[unit.part].output, row, unit.index,
+                   value_before(arguments, unit.part, row, unit.index) + value);
     }
 }

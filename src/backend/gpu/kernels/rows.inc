@@ -22,30 +22,43 @@ FUNCTION void store_four(CONSTANT DeviceRows &rows, int row, int column, Floats4
     store_packed_pair(rows, packed_index(rows, row, column + 2), values[2], values[3]);
 }
 
-// Grid: [output row]. The number of threads fixes the order of the sum, and follows from the width alone.
+struct NormalizeMemory {
+    float squares[LANES][NORMALIZE_ROWS]; // by warp
+};
+
+// Grid: [8 output rows], each of which has four lanes of every warp: a packed block is then written in whole
+// lines. The number of threads fixes the order of the sum, and follows from the width alone.
 KERNEL(normalize_rows, NormalizeArguments, 1024, 1) {
-    THREADGROUP(WarpResults, results);
-    CONSTANT DeviceNorm &norm = arguments.norm;
-    int count = arguments.input.stride / 4;
-    DEVICE const Floats4 *weights = (DEVICE const Floats4 *)norm.weight;
-    if (weights && place.x == 0 && warp_of(place) == 0) {
-        prefetch(weights, count * int(sizeof(Floats4)), lane_of(place));
-    }
+    THREADGROUP(NormalizeMemory, memory);
     await_inputs();
-    int source = arguments.sources ? arguments.sources[place.x] : place.x;
+    int own = lane_of(place) / 4;
+    int row = arguments.first_row + min(place.x * NORMALIZE_ROWS + own, arguments.row_count - 1);
+    int source = arguments.sources ? arguments.sources[row] : row;
     DEVICE const Floats4 *input = (DEVICE const Floats4 *)row_values(arguments.input, source);
-    float factor = 1.0F;
-    if (weights) {
-        float sum = 0.0F;
-        for (int index = place.thread; index < count; index += place.threads) {
-            Floats4 values = input[index];
-            UNROLL for (int at = 0; at < 4; at++) {
-                sum = fma(values[at], values[at], sum);
-            }
+    DEVICE const Floats4 *weights = (DEVICE const Floats4 *)arguments.norm.weight;
+    int first = warp_of(place) * 4 + place.thread % 4;
+    int count = arguments.input.stride / 4;
+    float sum = 0.0F;
+    for (int index = first; index < count && weights; index += place.threads / NORMALIZE_ROWS) {
+        Floats4 values = input[index];
+        UNROLL for (int at = 0; at < 4; at++) {
+            sum = fma(values[at], values[at], sum);
         }
-        factor = norm_factor(norm, group_sum(sum, place, results));
     }
-    for (int index = place.thread; index < count; index += place.threads) {
+    sum = lanes_sum(sum, 4);
+    if (place.thread % 4 == 0) {
+        memory->squares[warp_of(place)][own] = sum;
+    }
+    group_barrier();
+    sum = 0.0F;
+    for (int warp = 0; warp < place.threads / LANES; warp++) {
+        sum += memory->squares[warp][own];
+    }
+    float factor = norm_factor(arguments.norm, sum);
+    if (place.x * NORMALIZE_ROWS + own >= arguments.row_count) {
+        return;
+    }
+    for (int index = first; index < count; index += place.threads / NORMALIZE_ROWS) {
         Floats4 values = input[index];
         if (weights) {
             Floats4 weight = weights[index];
@@ -53,6 +66,32 @@ KERNEL(normalize_rows, NormalizeArguments, 1024, 1) {
                 values[at] = values[at] * factor * weight[at];
             }
         }
-        store_four(arguments.output, place.x, index * 4, values);
+        store_four(arguments.output, row, index * 4, values);
     }
+}
+
+// A whole warp calls this, each half with a strip of one row. A half that has none gives a row of -1.
+FUNCTION void weigh(CONSTANT Weighing &weighing, int row, int column, float value, float weight) {
+    float squares = lanes_sum(value * value, TILE_ROWS);
+    if (row < 0) {
+        return;
+    }
+    store_packed(weighing.operand, packed_generated_index(weighing.operand.stride, row, column),
+                 value * weight);
+    if (column % TILE_ROWS == 0) {
+        weighing.squares[(row * weighing.operand.stride + column) / TILE_ROWS] = squares;
+    }
+}
+
+FUNCTION float weighing_weight(CONSTANT Weighing &weighing, int column) {
+    return weighing.norm.weight ? weighing.norm.weight[column] : 1.0F;
+}
+
+// Grid: [output row][256 columns]. It gives the same bits as a matmul that weighs its own output.
+KERNEL(weigh_rows, WeighArguments, WEIGH_THREADS, 1) {
+    int column = place.y * WEIGH_THREADS + place.thread;
+    int source = arguments.sources ? arguments.sources[place.x] : place.x;
+    float weight = weighing_weight(arguments.weighing, column);
+    await_inputs();
+    weigh(arguments.weighing, place.x, column, row_values(arguments.input, source)[column], weight);
 }

@@ -56,6 +56,7 @@ KERNEL(sample_score, SampleArguments, SCORE_THREADS, 1) {
 enum {
     DIGITS = 256,
     DIGIT_BLOCK = 16,
+    CHUNK_BATCH = 8, // loads that a thread keeps in flight
 };
 
 struct DrawMemory {
@@ -106,6 +107,15 @@ FUNCTION void list_live_chunks(THREAD const Draw &draw, int chunk_count, Place p
     group_barrier();
 }
 
+// This thread's scores in the live chunks from `first` on. Past the last chunk they are out.
+FUNCTION void load_scores(THREAD const Draw &draw, int first, Place place, SHARED DrawMemory *memory,
+                          THREAD float *scores) {
+    UNROLL for (int at = 0; at < CHUNK_BATCH; at++) {
+        bool exists = first + at < int(memory->live_count);
+        scores[at] = exists ? draw.scores[memory->live[first + at] * SAMPLE_CHUNK + place.thread] : -INFINITY;
+    }
+}
+
 // At least `count` scores reach the count-th largest of the chunks' maxima.
 FUNCTION float floor_from_maxima(int count, int chunk_count, Place place, SHARED DrawMemory *memory) {
     float own = place.thread < chunk_count ? memory->maxima[place.thread] : -INFINITY;
@@ -114,6 +124,12 @@ FUNCTION float floor_from_maxima(int count, int chunk_count, Place place, SHARED
         reached += memory->maxima[chunk] >= own;
     }
     return group_max(reached >= count ? own : -INFINITY, place, &memory->results[1]);
+}
+
+FUNCTION void add_weight(uint32_t digit, uint32_t weight, SHARED DrawMemory *memory) {
+    if (weight > 0 && shared_add(&memory->low[digit], weight) + weight < weight) {
+        shared_add(&memory->high[digit], 1);
+    }
 }
 
 FUNCTION uint64_t digit_weight(SHARED DrawMemory *memory, int digit) {
@@ -154,15 +170,16 @@ FUNCTION float find_cut(THREAD const Draw &draw, int count, float share, Place p
             memory->high[place.thread] = 0;
         }
         group_barrier();
-        for (int index = 0; index < int(memory->live_count); index++) {
-            float score = draw.scores[memory->live[index] * SAMPLE_CHUNK + place.thread];
-            uint32_t rank = score_rank(score);
-            if (score >= draw.floor && (rank ^ prefix) >> shift < DIGITS) {
-                uint32_t weight =
-                    count > 0 ? 1 : uint32_t(fma(exp(relative_score(draw, score)), 0x1p31F, 0.5F));
-                uint32_t digit = rank >> shift & 0xff;
-                if (weight > 0 && shared_add(&memory->low[digit], weight) + weight < weight) {
-                    shared_add(&memory->high[digit], 1);
+        for (int first = 0; first < int(memory->live_count); first += CHUNK_BATCH) {
+            float scores[CHUNK_BATCH];
+            load_scores(draw, first, place, memory, scores);
+            UNROLL for (int at = 0; at < CHUNK_BATCH; at++) {
+                float score = scores[at];
+                uint32_t rank = score_rank(score);
+                if (score >= draw.floor && (rank ^ prefix) >> shift < DIGITS) {
+                    uint32_t weight =
+                        count > 0 ? 1 : uint32_t(fma(exp(relative_score(draw, score)), 0x1p31F, 0.5F));
+                    add_weight(rank >> shift & 0xff, weight, memory);
                 }
             }
         }
@@ -199,15 +216,16 @@ FUNCTION int pick_token(THREAD const Draw &draw, DEVICE const DeviceSampling &sa
     float least = sampling.min_p > 0.0F ? log(fmin(sampling.min_p, 1.0F)) : -INFINITY;
     float best = -INFINITY;
     int best_token = SAMPLE_MAX_CHUNKS * SAMPLE_CHUNK;
-    for (int index = 0; index < int(memory->live_count); index++) {
-        int token = memory->live[index] * SAMPLE_CHUNK + place.thread;
-        float score = draw.scores[token];
-        if (score >= draw.floor && relative_score(draw, score) >= least) {
-            float noise = draw.temperature > 0.0F ? gumbel(sampling.noise_key, token) : 0.0F;
-            float value = relative_score(draw, score) + noise;
-            if (value > best || (value == best && token < best_token)) {
-                best = value;
-                best_token = token;
+    for (int first = 0; first < int(memory->live_count); first += CHUNK_BATCH) {
+        float scores[CHUNK_BATCH];
+        load_scores(draw, first, place, memory, scores);
+        UNROLL for (int at = 0; at < CHUNK_BATCH; at++) {
+            if (scores[at] >= draw.floor && relative_score(draw, scores[at]) >= least) {
+                int token = memory->live[first + at] * SAMPLE_CHUNK + place.thread;
+                float noise = draw.temperature > 0.0F ? gumbel(sampling.noise_key, token) : 0.0F;
+                float value = relative_score(draw, scores[at]) + noise;
+                best_token = value > best || (value == best && token < best_token) ? token : best_token;
+                best = fmax(best, value);
             }
         }
     }

@@ -3,7 +3,7 @@
 // A vendor's prelude comes first. It defines:
 //
 //   DEVICE, SHARED, THREAD, CONSTANT   address spaces; CONSTANT is that of a launch's arguments
-//   ADDRESS(type), PURE, FUNCTION, UNROLL
+//   ADDRESS(type), PURE, FUNCTION, UNROLL, KEEP_LOOP
 //   KERNEL(name, Arguments, threads, groups)   opens a kernel that sees `arguments` and `place`. It runs with
 //                                      at most `threads` threads, and `groups` such groups should fit a core
 //   THREADGROUP(Type, name)            declares a pointer to threadgroup memory, in a kernel's own scope
@@ -13,7 +13,8 @@
 //   await_inputs                       every thread calls it before it writes, or reads what a kernel of this
 //                                      step wrote. Until then it may overlap the kernels before it
 //   prefetch, load_once                hints for weights, which a step reads once
-//   float_to_bits, float_from_bits, f16_to_float, f16_from_float, bf16_pair, turn_by, and the usual maths
+//   float_to_bits, float_from_bits, f16_to_float, f16_from_float, bf16_pair, quick_divide, turn_by, and the
+//   usual maths
 //
 // The check of address spaces cannot copy structs: pass them by reference, and return them as braced lists.
 #pragma once

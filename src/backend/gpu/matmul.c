@@ -1,0 +1,147 @@
+#include "backend/gpu/internal.h"
+#include "base/numbers.h"
+
+_Static_assert((int)PRODUCT_STORE == (int)MATMUL_STORE && (int)PRODUCT_ADD == (int)MATMUL_ADD &&
+                   (int)PRODUCT_GATE == (int)MATMUL_GATE && (int)PRODUCT_PARTS == (int)MATMUL_MAX_PARTS,
+               "the kernels' modes are the op's");
+
+static void cut_into_units(MatmulArguments *arguments, int unit_rows) {
+    arguments->unit_count = 0;
+    for (int part = 0; part < PRODUCT_PARTS; part++) {
+        arguments->unit_count += divide_up(arguments->parts[part].matrix.rows, unit_rows);
+        arguments->unit_ends[part] = arguments->unit_count;
+    }
+}
+
+static void multiply_exactly(Gpu *gpu, MatmulArguments arguments, int row_count) {
+    cut_into_units(&arguments, 1);
+    arguments.row_count = row_count;
+    int outputs = arguments.mode == PRODUCT_GATE ? arguments.unit_count / 2 : arguments.unit_count;
+    Grid grid = {outputs, divide_up(row_count, PLAIN_MATMUL_ROWS), 1};
+    queue_add(gpu->queue, KERNEL_MATMUL_PLAIN, grid, LANES)->arguments.matmul = arguments;
+}
+
+// The team fixes the order of the sums, so only the weights' shape may choose it. Where it can, all strips
+// run at once with as many reads in flight as fit: a second wave of a few threadgroups leaves memory idle.
+static int choose_team(const MatmulArguments *arguments) {
+    enum {
+        RESIDENT_WARPS = 132 * 24, // of an H100
+        SMALLEST_TEAM = 3,
+    };
+    int fitting = RESIDENT_WARPS / arguments->unit_count;
+    if (arguments->mode == PRODUCT_GATE || fitting < SMALLEST_TEAM) {
+        return GENERATED_MAX_WARPS / 2;
+    }
+    return min_int(fitting, GENERATED_MAX_WARPS);
+}
+
+static void multiply_generated(Gpu *gpu, MatmulArguments arguments, int row_count) {
+    cut_into_units(&arguments, TILE_ROWS);
+    arguments.row_count = row_count;
+    arguments.team_warps = choose_team(&arguments);
+    int teams = arguments.mode == PRODUCT_GATE ? 2 : 1;
+    int doublings = row_count <= 8 ? 0 : row_count <= 16 ? 1 : 2;
+    int kernel_rows = GENERATED_BLOCK_ROWS << doublings;
+    int warps = teams * arguments.team_warps;
+    Grid grid = {arguments.unit_count / teams, divide_up(row_count, kernel_rows), 1};
+    Launch *launch = queue_add(gpu->queue, (KernelId)(KERNEL_MATMUL_8 + doublings), grid, warps * LANES);
+    launch->shared_bytes = warps * kernel_rows * GENERATED_SUMS_STRIDE * (int)sizeof(float);
+    launch->arguments.matmul = arguments;
+}
+
+static void multiply_prompt(Gpu *gpu, MatmulArguments arguments, int row_count) {
+    cut_into_units(&arguments, PANEL_STRIPS * TILE_ROWS);
+    arguments.row_count = row_count;
+    // A short prompt is spread over more cores by smaller threadgroups, which changes no sum.
+    int blocks = divide_up(row_count, PROMPT_BLOCK_ROWS);
+    int fewest = arguments.mode == PRODUCT_GATE ? 2 : 1;
+    int panels = PROMPT_MAX_PANELS;
+    while (panels > fewest &&
+           blocks * divide_up(arguments.unit_count, panels / 2) <= gpu->driver->core_count) {
+        panels /= 2;
+    }
+    Grid grid = {blocks, divide_up(arguments.unit_count, panels), 1};
+    Launch *launch = queue_add(gpu->queue, KERNEL_MATMUL_PROMPT, grid, panels * PANEL_STRIPS * LANES);
+    launch->shared_bytes = PROMPT_STAGES * PROMPT_STAGE_BYTES;
+    launch->arguments.matmul = arguments;
+}
+
+// The launch that has just added to the generated rows of `rows`, if it is free to weigh them as well.
+static MatmulArguments *find_weigher(Gpu *gpu, DeviceRows rows, DeviceRows operand) {
+    Launch *launch = queue_peek(gpu->queue, 1);
+    if (launch != NULL && launch->kernel == KERNEL_MATMUL_PROMPT) {
+        launch = queue_peek(gpu->queue, 2);
+    }
+    if (launch == NULL || launch->kernel < KERNEL_MATMUL_8 || launch->kernel > KERNEL_MATMUL_32) {
+        return NULL;
+    }
+    MatmulArguments *last = &launch->arguments.matmul;
+    bool wrote_only_them = last->parts[0].output.data == rows.data && last->unit_ends[0] == last->unit_count;
+    return wrote_only_them && last->input.data != operand.data ? last : NULL;
+}
+
+static void weigh(Gpu *gpu, WeighArguments arguments) {
+    DeviceRows operand = arguments.weighing.operand;
+    MatmulArguments *weigher = arguments.sources == 0 ? find_weigher(gpu, arguments.input, operand) : NULL;
+    if (weigher != NULL) {
+        weigher->weighing = arguments.weighing;
+        return;
+    }
+    Grid grid = {operand.generated_count, operand.stride / WEIGH_THREADS, 1};
+    queue_add(gpu->queue, KERNEL_WEIGH, grid, WEIGH_THREADS)->arguments.weigh = arguments;
+}
+
+// Turns f32 rows into the matmul's operand. `whole` describes that for all of the rows.
+static void prepare_input(Gpu *gpu, NormalizeArguments whole, MatmulArguments *arguments) {
+    arguments->input = whole.output;
+    if (whole.output.is_packed && whole.output.generated_count > 0) {
+        arguments->norm = whole.norm;
+        arguments->squares = gpu->scratch[SCRATCH_SQUARES].address;
+        weigh(gpu,
+              (WeighArguments){whole.input, {whole.output, whole.norm, arguments->squares}, whole.sources});
+        whole.first_row = whole.output.generated_count;
+        whole.row_count -= whole.first_row;
+    }
+    if (whole.row_count > 0) {
+        gpu_normalize(gpu, whole);
+    }
+}
+
+// Logits are computed as generated rows are, whichever rows ask for them.
+void gpu_matmul(Backend *backend, const MatmulOp *op) {
+    Gpu *gpu = (Gpu *)backend;
+    bool for_outputs = op->parts[0].output->kind == ROWS_OUTPUTS;
+    int row_count = for_outputs ? gpu->step->output_count : gpu->step->row_count;
+    int generated_count = for_outputs ? row_count : gpu->generated.row_count;
+    if (row_count == 0) {
+        return;
+    }
+    MatmulArguments arguments = {.input = gpu_rows(gpu, op->input), .mode = (int)op->mode};
+    bool is_unquantized = true;
+    for (int index = 0; index < op->part_count; index++) {
+        const Projection *part = &op->parts[index];
+        DeviceRows output = part->output != NULL ? gpu_rows(gpu, part->output) : (DeviceRows){0};
+        arguments.parts[index] =
+            (MatmulPart){gpu_object(part->matrix)->tiles, output, gpu_address(part->bias)};
+        is_unquantized = is_unquantized && gpu_object(part->matrix)->is_float_matrix;
+    }
+    arguments.input.remainders = is_unquantized ? arguments.input.remainders : 0;
+    if (op->input->kind != ROWS_OPERAND) {
+        DeviceRows operand = gpu_scratch_operand(gpu, op->input->width, generated_count);
+        operand.remainders = is_unquantized ? operand.remainders : 0;
+        DeviceNorm norm = device_norm(op->norm, op->input->width);
+        DeviceAddress sources = for_outputs ? gpu->device_step.outputs : 0;
+        prepare_input(gpu, (NormalizeArguments){arguments.input, operand, norm, sources, 0, row_count},
+                      &arguments);
+    }
+    if (backend->options.exact) {
+        multiply_exactly(gpu, arguments, row_count);
+        return;
+    }
+    if (generated_count > 0) {
+        multiply_generated(gpu, arguments, generated_count);
+    }
+    if (row_count > generated_count) {
+        multiply_prompt(gpu, arguments, row_count - generated_count);
+    }
+}
