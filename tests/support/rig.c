@@ -176,6 +176,20 @@ static Matrix *create_matrix(Rig *rig, const Weights *weights, const int32_t *ro
     return matrix;
 }
 
+static void decode_offsets(const Weights *weights, int row, float *offsets) {
+    const WeightFormat *format = weight_format(weights->type);
+    float (*widen)(uint16_t) = format->scales_are_bf16 ? bf16_to_float : f16_to_float;
+    Slice slice;
+    for (int column = 0; column < weights->columns && format->has_offset; column++) {
+        int at = column % SLICE_SIZE;
+        if (at == 0) {
+            weights_split(weights, row, column / SLICE_SIZE, &slice);
+        }
+        offsets[column] = widen(slice.offsets[at / format->span_size]) *
+                          (float)slice.offset_multipliers[at / format->group_size];
+    }
+}
+
 TwinMatrix rig_seeded_matrix(Rig *rig, WeightType type, int rows, int columns, const int32_t *row_order) {
     Error error;
     Weights weights;
@@ -183,10 +197,13 @@ TwinMatrix rig_seeded_matrix(Rig *rig, WeightType type, int rows, int columns, c
     uint64_t seed = random_next(&rig->random);
     assert_succeeds(seeded_matrix(type, rows, columns, deviation, seed, &weights, &error), &error);
     float *values = rig_allocate(rig, (size_t)rows * columns, sizeof *values);
+    float *offsets = rig_allocate(rig, (size_t)rows * columns, sizeof *offsets);
     for (int row = 0; row < rows; row++) {
-        weights_decode_row(&weights, row_order ? row_order[row] : row, values + (size_t)row * columns);
+        int source = row_order ? row_order[row] : row;
+        weights_decode_row(&weights, source, values + (size_t)row * columns);
+        decode_offsets(&weights, source, offsets + (size_t)row * columns);
     }
-    TwinMatrix twin = {create_matrix(rig, &weights, row_order), values};
+    TwinMatrix twin = {create_matrix(rig, &weights, row_order), values, offsets};
     seeded_matrix_free(&weights);
     return twin;
 }

@@ -72,7 +72,8 @@ Rows *rig_rows(Rig *rig, RowsKind kind, int width);
 // Weights on the device, beside their values as the plain decoder reads them.
 typedef struct TwinMatrix {
     Matrix *matrix;
-    float *values; // [rows][columns], in the device's order of rows
+    float *values;  // [rows][columns], in the device's order of rows
+    float *offsets; // likewise: the part of each value that is its group's offset
 } TwinMatrix;
 
 TwinMatrix rig_seeded_matrix(Rig *rig, WeightType type, int rows, int columns, const int32_t *row_order);

@@ -132,13 +132,18 @@ static void expect_input(const Rig *rig, const Layer *layer, int part, const flo
     }
 }
 
-static Estimate expect_product(const Part *part, int output, const Estimate *input, int columns) {
+static Estimate expect_product(const Rig *rig, const Part *part, int output, const Estimate *input,
+                               int columns) {
     const float *weights = part->weights.values + (size_t)output * columns;
+    // A GPU rounds a group's offset to bf16 before it makes the weights.
+    const float *offsets = part->weights.offsets + (size_t)output * columns;
+    double offset_noise = rig->arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : 0;
     Estimate sum = {part->bias ? part->bias[output] : 0, 0};
     for (int column = 0; column < columns; column++) {
         // A small weight may be the difference of a level and an offset of the usual size, 1 / sqrt(columns).
         sum.value += weights[column] * input[column].value;
         sum.variance += (square(weights[column]) + 1.0 / columns) * input[column].variance;
+        sum.variance += square(offsets[column] * input[column].value) * offset_noise;
     }
     sum.variance += square(sum.value) * 4 * F32_NOISE;
     return sum;
@@ -161,9 +166,9 @@ static void expect_row(const Rig *rig, const Layer *layer, int part_index, int32
     const Part *part = &layer->parts[part_index];
     int width = layer->shape.parts[part_index].rows;
     for (int output = 0; output < width; output++) {
-        Estimate sum = expect_product(part, output, inputs[part_index], layer->shape.columns);
+        Estimate sum = expect_product(rig, part, output, inputs[part_index], layer->shape.columns);
         if (layer->shape.mode == MATMUL_GATE) {
-            sum = expect_gated(sum, expect_product(part + 1, output, inputs[1], layer->shape.columns));
+            sum = expect_gated(sum, expect_product(rig, part + 1, output, inputs[1], layer->shape.columns));
         } else if (layer->shape.mode == MATMUL_ADD) {
             double residual = feed_entry(&part->residual, token)[output];
             sum.value += residual;
