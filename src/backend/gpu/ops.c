@@ -90,12 +90,14 @@ void gpu_attention(Backend *backend, const AttentionOp *op) {
     }
     if (gpu->generated.run_count > 0) {
         attend(gpu, arguments, gpu->generated, ATTENTION_SPLITS, 4);
-        grid = (Grid){gpu->generated.row_count, op->shape.heads, op->shape.head_size / LANES};
-        queue_add(gpu->queue, KERNEL_ATTENTION_MERGE, grid, MERGE_WARPS * LANES)->arguments.attention =
-            arguments;
+        grid = (Grid){gpu->generated.row_count, op->shape.heads, 1};
+        queue_add(gpu->queue, KERNEL_ATTENTION_MERGE, grid, MERGE_TEAMS * arguments.head_stride / 4)
+            ->arguments.attention = arguments;
     }
     if (gpu->prompt.run_count > 0) {
-        attend(gpu, arguments, gpu->prompt, 1, 8);
+        // Smaller threadgroups spread a short prompt over more cores, and change no sum.
+        int warps = gpu->prompt.row_count * op->shape.heads / ATTENTION_WARP_QUERIES;
+        attend(gpu, arguments, gpu->prompt, 1, warps <= 4 * gpu->driver->core_count ? 4 : 8);
     }
 }
 
@@ -123,6 +125,20 @@ static DeltaArguments delta_arguments(const Gpu *gpu, const DeltaOp *op) {
     };
 }
 
+static void scan_prompts(Gpu *gpu, DeltaArguments arguments) {
+    // A run may start in the middle of a chunk.
+    Grid chunks = {arguments.key_heads, divide_up(gpu->prompt.longest, DELTA_CHUNK) + 1,
+                   gpu->prompt.run_count};
+    queue_add(gpu->queue, KERNEL_DELTA_PREPARE, chunks, DELTA_CHUNK_THREADS)->arguments.delta = arguments;
+    int threads = delta_scan_threads(arguments.head_size);
+    Grid heads = {arguments.value_heads, gpu->prompt.run_count, 2 * arguments.head_size / threads};
+    Launch *launch = queue_add(gpu->queue, KERNEL_DELTA_SCAN, heads, threads);
+    launch->shared_bytes = DELTA_STAGES * (int)delta_key_record_bytes(arguments.head_size);
+    launch->arguments.delta = arguments;
+    chunks.x = arguments.value_heads;
+    queue_add(gpu->queue, KERNEL_DELTA_EMIT, chunks, DELTA_CHUNK_THREADS)->arguments.delta = arguments;
+}
+
 void gpu_delta(Backend *backend, const DeltaOp *op) {
     Gpu *gpu = (Gpu *)backend;
     DeltaShape shape = op->shape;
@@ -133,13 +149,7 @@ void gpu_delta(Backend *backend, const DeltaOp *op) {
         queue_add(gpu->queue, KERNEL_DELTA, grid, 4 * shape.head_size)->arguments.delta = arguments;
     }
     if (arguments.first_run < gpu->step->run_count) {
-        // A run may start in the middle of a chunk.
-        Grid grid = {shape.key_heads, divide_up(gpu->prompt.longest, DELTA_CHUNK) + 1, gpu->prompt.run_count};
-        queue_add(gpu->queue, KERNEL_DELTA_PREPARE, grid, DELTA_PREPARE_THREADS)->arguments.delta = arguments;
-        grid = (Grid){shape.value_heads, gpu->prompt.run_count, 1};
-        Launch *launch = queue_add(gpu->queue, KERNEL_DELTA_SCAN, grid, 2 * shape.head_size);
-        launch->shared_bytes = DELTA_STAGES * (int)delta_key_record_bytes(shape.head_size);
-        launch->arguments.delta = arguments;
+        scan_prompts(gpu, arguments);
     }
 }
 

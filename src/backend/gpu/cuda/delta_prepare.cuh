@@ -41,6 +41,22 @@ struct ValueRecord {
 static_assert(sizeof(KeyRecord<64>) == delta_key_record_bytes(64), "the host sizes the records");
 static_assert(sizeof(ValueRecord<64>) == delta_value_record_bytes(64), "the host sizes the records");
 
+template <int SIZE>
+struct HeadSize {
+    static constexpr int VALUE = SIZE;
+};
+
+template <typename Work>
+FUNCTION void with_head_size(const DeltaArguments &arguments, Work work) {
+    if (arguments.head_size == 128) {
+        work(HeadSize<128>());
+    } else if (arguments.head_size == 64) {
+        work(HeadSize<64>());
+    } else {
+        work(HeadSize<32>());
+    }
+}
+
 struct Chunk {
     const DeviceRun *run;
     int start; // the run's row at the chunk's first place, which may be negative
@@ -139,7 +155,7 @@ FUNCTION void find_products(int thread, PrepareMemory *memory) {
 template <int SIZE>
 FUNCTION void write_sheets(int thread, const PrepareMemory *memory, KeyRecord<SIZE> *record) {
     constexpr int VECTORS = SIZE / 8 * DELTA_CHUNK;
-    for (int index = thread; index < 2 * VECTORS; index += DELTA_PREPARE_THREADS) {
+    for (int index = thread; index < 2 * VECTORS; index += DELTA_CHUNK_THREADS) {
         int which = index / VECTORS;
         int token = index % DELTA_CHUNK;
         const float *values = memory->vectors[which][token] + index % VECTORS / DELTA_CHUNK * 8;
@@ -235,28 +251,22 @@ FUNCTION void prepare_chunk(const DeltaArguments &arguments, Place place, Chunk 
     find_products<SIZE>(place.thread, memory);
     group_barrier();
     write_sheets<SIZE>(place.thread, memory, key_record<SIZE>(arguments, chunk.index, place.x));
-    int last_warp = DELTA_PREPARE_THREADS / LANES - 1;
+    int last_warp = DELTA_CHUNK_THREADS / LANES - 1;
     KEEP_LOOP for (int member = last_warp - warp_of(place); member < group; member += last_warp + 1) {
         write_matrices<SIZE>(arguments, chunk, value_head(member), lane_of(place), memory);
     }
-    KEEP_LOOP for (int index = place.thread; index < group * SIZE; index += DELTA_PREPARE_THREADS) {
+    KEEP_LOOP for (int index = place.thread; index < group * SIZE; index += DELTA_CHUNK_THREADS) {
         write_values<SIZE>(arguments, chunk, value_head(index / SIZE), index % SIZE);
     }
 }
 
 // Grid: [key head][chunk][prompt run].
-KERNEL(delta_prepare, DeltaArguments, DELTA_PREPARE_THREADS, 3) {
+KERNEL(delta_prepare, DeltaArguments, DELTA_CHUNK_THREADS, 3) {
     THREADGROUP(PrepareMemory, memory);
     Chunk chunk = find_chunk(arguments, arguments.first_run + place.z, place.y);
     await_inputs();
-    if (chunk.start >= chunk.run->row_count) {
-        return;
-    }
-    if (arguments.head_size == 128) {
-        prepare_chunk<128>(arguments, place, chunk, memory);
-    } else if (arguments.head_size == 64) {
-        prepare_chunk<64>(arguments, place, chunk, memory);
-    } else {
-        prepare_chunk<32>(arguments, place, chunk, memory);
+    if (chunk.start < chunk.run->row_count) {
+        with_head_size(arguments,
+                       [&](auto size) { prepare_chunk<size.VALUE>(arguments, place, chunk, memory); });
     }
 }

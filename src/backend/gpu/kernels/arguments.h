@@ -162,7 +162,7 @@ typedef struct MatmulArguments {
 enum {
     ATTENTION_SPLITS = 64, // a generated row's page p goes to split p % 64
     ATTENTION_STAGES = 3,
-    MERGE_WARPS = 8,
+    MERGE_TEAMS = 8,
     ATTENTION_WARP_QUERIES = 16,
     ATTENTION_PARTIAL_EXTRA = 4, // floats after a partial result: its largest score, its total, two unused
 };
@@ -195,9 +195,13 @@ typedef struct AttentionArguments {
 } AttentionArguments;
 
 enum {
-    DELTA_PREPARE_THREADS = DELTA_CHUNK * DELTA_CHUNK,
-    DELTA_STAGES = 3,
+    DELTA_CHUNK_THREADS = DELTA_CHUNK * DELTA_CHUNK,
+    DELTA_STAGES = 4,
 };
+
+PURE int delta_scan_threads(int head_size) {
+    return head_size < 64 ? 2 * head_size : 128;
+}
 
 typedef struct DeltaArguments {
     DeviceStep step;
@@ -261,6 +265,7 @@ typedef struct SampleArguments {
     X(MATMUL_PROMPT, matmul_prompt)                                                                          \
     X(DELTA_PREPARE, delta_prepare)                                                                          \
     X(DELTA_SCAN, delta_scan)                                                                                \
+    X(DELTA_EMIT, delta_emit)                                                                                \
     X(ATTENTION_64, attention_64)                                                                            \
     X(ATTENTION_128, attention_128)                                                                          \
     X(ATTENTION_256, attention_256)

@@ -148,49 +148,58 @@ KERNEL(attention_plain, AttentionArguments, LANES, 1) {
     }
 }
 
-struct MergeMemory {
-    float sums[MERGE_WARPS][LANES];
-    float totals[MERGE_WARPS];
+struct alignas(16) MergeMemory {
+    float sums[MERGE_TEAMS][256];
+    float totals[MERGE_TEAMS];
 };
 
-// Grid: [generated row][head][32 dimensions]. The splits are taken in the order of the row's own pages.
-KERNEL(attention_merge, AttentionArguments, MERGE_WARPS *LANES, 1) {
+// Grid: [generated row][head]. Eight teams, with a thread for each four dimensions, take the splits in the
+// order of the row's own pages.
+KERNEL(attention_merge, AttentionArguments, MERGE_TEAMS * 64, 2) {
     THREADGROUP(MergeMemory, memory);
-    int row = place.x;
-    int head = place.y;
-    int lane = lane_of(place);
-    int dimension = place.z * LANES + lane;
-    Sight sight = sight_of(arguments, run_of(arguments.step, row), row);
+    int stride = arguments.head_stride;
+    int team = place.thread * 4 / stride;
+    int quad = place.thread - team * stride / 4;
+    Sight sight = sight_of(arguments, run_of(arguments.step, place.x), place.x);
     int first = sight.first / CACHE_PAGE_TOKENS;
     int count = min(sight.last / CACHE_PAGE_TOKENS - first + 1, int(ATTENTION_SPLITS));
+    DEVICE const float *partials = partial_of(arguments, place.x, place.y, 0);
+    int spacing = stride + ATTENTION_PARTIAL_EXTRA;
     await_inputs();
-    float gate = output_gate(arguments, row, head, dimension);
+    bool has_output = place.thread < arguments.head_size;
+    float gate = has_output ? output_gate(arguments, place.x, place.y, place.thread) : 0.0F;
     float largest = -INFINITY;
-    UNROLL for (int at = lane; at < ATTENTION_SPLITS; at += LANES) {
-        int split = (first + min(at, count - 1)) % ATTENTION_SPLITS;
-        largest = fmax(largest, partial_of(arguments, row, head, split)[arguments.head_stride]);
+    UNROLL for (int turn = 0; turn < ATTENTION_SPLITS / LANES; turn++) {
+        int split = (first + min(turn * LANES + lane_of(place), count - 1)) % ATTENTION_SPLITS;
+        largest = fmax(largest, partials[split * spacing + stride]);
     }
     largest = lanes_max(largest, LANES);
-    float sum = 0.0F;
+    Floats4 sums = {};
     float total = 0.0F;
-    UNROLL for (int turn = 0; turn < ATTENTION_SPLITS / MERGE_WARPS; turn++) {
-        int at = turn * MERGE_WARPS + warp_of(place);
-        DEVICE const float *partial =
-            partial_of(arguments, row, head, (first + min(at, count - 1)) % ATTENTION_SPLITS);
-        float weight = exp2(partial[arguments.head_stride] - largest) * (at < count ? 1.0F : 0.0F);
-        sum = fma(weight, partial[dimension], sum);
-        total = fma(weight, partial[arguments.head_stride + 1], total);
+    for (int at = team; at < count; at += MERGE_TEAMS) {
+        DEVICE const Floats4 *partial =
+            (DEVICE const Floats4 *)(partials + (first + at) % ATTENTION_SPLITS * spacing);
+        Floats4 values = partial[quad];
+        Floats4 extra = partial[stride / 4];
+        float weight = exp2(extra[0] - largest);
+        total = fma(weight, extra[1], total);
+        UNROLL for (int member = 0; member < 4; member++) {
+            sums[member] = fma(weight, values[member], sums[member]);
+        }
     }
-    memory->sums[warp_of(place)][lane] = sum;
-    if (lane == 0) {
-        memory->totals[warp_of(place)] = total;
+    ((SHARED Floats4 *)memory->sums[team])[quad] = sums;
+    if (quad == 0) {
+        memory->totals[team] = total;
     }
     group_barrier();
-    if (warp_of(place) == 0) {
-        UNROLL for (int warp = 1; warp < MERGE_WARPS; warp++) {
-            sum += memory->sums[warp][lane];
-            total += memory->totals[warp];
+    if (has_output) {
+        float sum = 0.0F;
+        total = 0.0F;
+        UNROLL for (int other = 0; other < MERGE_TEAMS; other++) {
+            sum += memory->sums[other][place.thread];
+            total += memory->totals[other];
         }
-        rows_store(arguments.output, row, head * arguments.head_size + dimension, sum / total * gate);
+        rows_store(arguments.output, place.x, place.y * arguments.head_size + place.thread,
+                   quick_divide(sum, total) * gate);
     }
 }

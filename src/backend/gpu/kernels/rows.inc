@@ -22,6 +22,26 @@ FUNCTION void store_four(CONSTANT DeviceRows &rows, int row, int column, Floats4
     store_packed_pair(rows, packed_index(rows, row, column + 2), values[2], values[3]);
 }
 
+enum {
+    NORMALIZE_LOADS = 5 // that a thread keeps in flight
+};
+
+// Past `count`, zeros.
+FUNCTION void load_spaced(DEVICE const Floats4 *input, int first, int spacing, int count,
+                          THREAD Floats4 *values) {
+    UNROLL for (int at = 0; at < NORMALIZE_LOADS; at++) {
+        Floats4 zeros = {};
+        values[at] = first + at * spacing < count ? input[first + at * spacing] : zeros;
+    }
+}
+
+FUNCTION Floats4 normed(Floats4 values, float factor, Floats4 weights) {
+    UNROLL for (int at = 0; at < 4; at++) {
+        values[at] = values[at] * factor * weights[at];
+    }
+    return values;
+}
+
 struct NormalizeMemory {
     float squares[LANES][NORMALIZE_ROWS]; // by warp
 };
@@ -38,11 +58,13 @@ KERNEL(normalize_rows, NormalizeArguments, 1024, 1) {
     DEVICE const Floats4 *weights = (DEVICE const Floats4 *)arguments.norm.weight;
     int first = warp_of(place) * 4 + place.thread % 4;
     int count = arguments.input.stride / 4;
+    int spacing = place.threads / NORMALIZE_ROWS;
+    Floats4 values[NORMALIZE_LOADS];
     float sum = 0.0F;
-    for (int index = first; index < count && weights; index += place.threads / NORMALIZE_ROWS) {
-        Floats4 values = input[index];
-        UNROLL for (int at = 0; at < 4; at++) {
-            sum = fma(values[at], values[at], sum);
+    for (int index = first; index < count && weights; index += NORMALIZE_LOADS * spacing) {
+        load_spaced(input, index, spacing, count, values);
+        UNROLL for (int at = 0; at < NORMALIZE_LOADS * 4; at++) {
+            sum = fma(values[at / 4][at % 4], values[at / 4][at % 4], sum);
         }
     }
     sum = lanes_sum(sum, 4);
@@ -58,15 +80,15 @@ KERNEL(normalize_rows, NormalizeArguments, 1024, 1) {
     if (place.x * NORMALIZE_ROWS + own >= arguments.row_count) {
         return;
     }
-    for (int index = first; index < count; index += place.threads / NORMALIZE_ROWS) {
-        Floats4 values = input[index];
-        if (weights) {
-            Floats4 weight = weights[index];
-            UNROLL for (int at = 0; at < 4; at++) {
-                values[at] = values[at] * factor * weight[at];
+    for (int index = first; index < count; index += NORMALIZE_LOADS * spacing) {
+        load_spaced(input, index, spacing, count, values);
+        UNROLL for (int at = 0; at < NORMALIZE_LOADS; at++) {
+            int own_index = index + at * spacing;
+            if (own_index < count) {
+                store_four(arguments.output, row, own_index * 4,
+                           weights ? normed(values[at], factor, weights[own_index]) : values[at]);
             }
         }
-        store_four(arguments.output, row, index * 4, values);
     }
 }
 
