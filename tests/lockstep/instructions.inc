@@ -52,6 +52,18 @@ inline uint32_t f16_pair(float low, float high) {
     return f16_from_float(low) | uint32_t(f16_from_float(high)) << 16;
 }
 
+inline uint32_t f16_pair_fma(uint32_t first, uint32_t second, uint32_t addend) {
+    auto result = [&](int at) {
+        return fma(f16_to_float(half_of(first, at)), f16_to_float(half_of(second, at)),
+                   f16_to_float(half_of(addend, at)));
+    };
+    return f16_pair(result(0), result(1));
+}
+
+inline float quick_exp2(float power) {
+    return exp2(power);
+}
+
 // The first lane to run after the exchange multiplies for all.
 template <float (*WIDEN)(uint16_t)>
 void multiply_matrices(Floats4 &sums, Words4 left, uint32_t right_low, uint32_t right_high) {

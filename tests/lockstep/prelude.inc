@@ -13,7 +13,9 @@ extern "C" {
 }
 
 using std::cos, std::exp, std::exp2, std::fma, std::fmax, std::fmin, std::log, std::log1p, std::max, std::min;
-using std::sin, std::sqrt;
+using std::fabs, std::rint, std::sin, std::sqrt;
+
+#define HOPPER 0
 
 #define DEVICE
 #define SHARED

@@ -72,8 +72,7 @@ static size_t plan_trials(const RigTest *tests, size_t count, const TestBackend 
     Arithmetic shipped = listed->device == TEST_PROCESSOR ? ARITHMETIC_INT8 : ARITHMETIC_BF16;
     size_t planned = 0;
     for (const RigTest *test = tests; test < tests + count; test++) {
-        if ((test->large && listed->device == TEST_LOCKSTEP) ||
-            (test->processor_only && listed->device != TEST_PROCESSOR)) {
+        if (test->large && listed->device == TEST_LOCKSTEP) {
             continue;
         }
         Trial *trial = &trials[planned++];

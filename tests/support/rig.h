@@ -40,13 +40,11 @@ typedef struct Rig {
 typedef struct RigTest {
     const char *name;
     void (*run)(Rig *rig);
-    bool large;          // too slow for the lockstep driver
-    bool processor_only; // for what no GPU offers yet
+    bool large; // too slow for the lockstep driver
 } RigTest;
 
-#define SMALL_TEST(function) ((RigTest){#function, function, false, false})
-#define LARGE_TEST(function) ((RigTest){#function, function, true, false})
-#define PROCESSOR_TEST(function) ((RigTest){#function, function, false, true})
+#define SMALL_TEST(function) ((RigTest){#function, function, false})
+#define LARGE_TEST(function) ((RigTest){#function, function, true})
 
 // Tests are named "cuda/shipped/small/NAME". `arguments` is main's: it may hold a pattern of names to run.
 int rig_main(const RigTest *tests, size_t count, char **arguments);

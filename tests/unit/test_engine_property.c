@@ -292,10 +292,10 @@ int main(int argc, char **argv) {
     int failures = 0;
     for (int index = 0; index < backend_count; index++) {
         // The engine treats all instruction sets alike, so the last will do.
-        if (index + 1 < backend_count && backends[index + 1].device == backends[index].device) {
+        if (index + 1 < backend_count && backends[index + 1].device == TEST_PROCESSOR) {
             continue;
         }
-        size_t case_count = backends[index].device == TEST_PROCESSOR ? COUNT_OF(cases) : 1;
+        size_t case_count = backends[index].device == TEST_LOCKSTEP ? 1 : COUNT_OF(cases);
         for (size_t number = 0; number < case_count; number++) {
             World *world = must_allocate(1, sizeof *world);
             world->model = cases[number].model;

@@ -484,8 +484,8 @@ int main(int count, char **arguments) {
         SMALL_TEST(a_row_ignores_its_neighbours),
         LARGE_TEST(a_row_far_in_ignores_its_neighbours),
         SMALL_TEST(restored_pages_give_the_same_bits),
-        PROCESSOR_TEST(int8_pages_attend),
-        PROCESSOR_TEST(int8_pages_give_the_same_bits),
+        SMALL_TEST(int8_pages_attend),
+        SMALL_TEST(int8_pages_give_the_same_bits),
     };
     return rig_main(tests, COUNT_OF(tests), arguments);
 }

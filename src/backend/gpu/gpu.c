@@ -52,9 +52,6 @@ static const BackendOps OPS = {
 
 static bool prepare(Gpu *gpu, Error *error) {
     const BackendOptions *options = &gpu->backend.options;
-    if (options->kv_format != KV_F16) {
-        return error_set(error, ERROR_UNSUPPORTED, "a GPU keeps keys and values only as f16");
-    }
     size_t step_size = gpu_step_size(options->limits);
     gpu->queue = queue_create(gpu->driver, error);
     gpu->staging = gpu->queue != NULL ? memory_allocate(step_size, 1, error) : NULL;

@@ -89,6 +89,7 @@ DeviceRows gpu_rows(const Gpu *gpu, const Rows *rows);
 // SCRATCH_OPERAND, as rows of which the first `generated_count` are generated ones.
 DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count);
 int gpu_head_stride(AttentionShape shape);
+int gpu_entry_bytes(const Backend *backend); // of a key or value
 
 Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_t *row_order, Error *error);
 Vector *gpu_create_vector(Backend *backend, const float *values, int length, Error *error);

@@ -251,12 +251,16 @@ int gpu_head_stride(AttentionShape shape) {
     return shape.head_size <= 64 ? 64 : round_up(shape.head_size, 128);
 }
 
-static size_t cache_value_size(const Backend *backend) {
-    return backend->options.exact ? sizeof(float) : sizeof(uint16_t);
+int gpu_entry_bytes(const Backend *backend) {
+    if (backend->options.exact) {
+        return sizeof(float);
+    }
+    return backend->options.kv_format == KV_INT8 ? 1 : 2;
 }
 
 size_t gpu_page_size(const Backend *backend, AttentionShape shape) {
-    return sheet_start(shape.kv_heads, gpu_head_stride(shape), 1, 0) * cache_value_size(backend);
+    return (size_t)shape.kv_heads *
+           (size_t)head_record_bytes(gpu_head_stride(shape), gpu_entry_bytes(backend));
 }
 
 size_t gpu_state_size(const Backend *backend, DeltaShape shape) {
@@ -278,10 +282,10 @@ Store *gpu_create_pages(Backend *backend, AttentionShape shape, int page_count, 
     StepLimits limits = backend->options.limits;
     size_t stride = (size_t)gpu_head_stride(shape);
     size_t query_count = (size_t)limits.rows * (size_t)shape.heads;
+    size_t query_size = stride * (backend->options.exact ? sizeof(float) : sizeof(uint16_t));
     size_t partial_count = (size_t)limits.generated_rows * (size_t)shape.heads * ATTENTION_SPLITS;
     size_t partial_size = (stride + ATTENTION_PARTIAL_EXTRA) * sizeof(float);
-    if (!gpu_reserve(gpu, &gpu->scratch[SCRATCH_QUERIES], query_count * stride * cache_value_size(backend),
-                     error) ||
+    if (!gpu_reserve(gpu, &gpu->scratch[SCRATCH_QUERIES], query_count * query_size, error) ||
         !gpu_reserve(gpu, &gpu->scratch[SCRATCH_PARTIALS], partial_count * partial_size, error)) {
         return NULL;
     }

@@ -58,22 +58,22 @@ static AttentionArguments attention_arguments(const Gpu *gpu, const AttentionOp 
         .scale = op->scale,
         .window = op->window,
         .gated = op->gated,
-        .exact = gpu->backend.options.exact,
+        .entry_bytes = gpu_entry_bytes(&gpu->backend),
     };
 }
 
 static void attend(Gpu *gpu, AttentionArguments arguments, RunGroup runs, int splits, int warps) {
     int stride = arguments.head_stride;
-    KernelId kernel = stride == 64    ? KERNEL_ATTENTION_64
-                      : stride == 128 ? KERNEL_ATTENTION_128
-                                      : KERNEL_ATTENTION_256;
+    KernelId kernel =
+        (KernelId)((arguments.entry_bytes == 1 ? KERNEL_ATTENTION_INT8_64 : KERNEL_ATTENTION_64) +
+                   stride / 128);
     int queries = runs.longest * (arguments.heads / arguments.kv_heads);
     Grid grid = {arguments.kv_heads * splits, divide_up(queries, warps * ATTENTION_WARP_QUERIES),
                  runs.run_count};
     arguments.first_run = runs.first_run;
     arguments.splits = splits;
     Launch *launch = queue_add(gpu->queue, kernel, grid, warps * LANES);
-    launch->shared_bytes = ATTENTION_STAGES * (int)(sheet_start(1, stride, 1, 0) * sizeof(uint16_t));
+    launch->shared_bytes = ATTENTION_STAGES * head_record_bytes(stride, arguments.entry_bytes);
     launch->arguments.attention = arguments;
 }
 

@@ -5,7 +5,16 @@
 // sums exactly as they were, so its result does not depend on the queries beside it.
 #pragma once
 
+#include "backend/gpu/cuda/page_products.cuh"
+#include "backend/gpu/cuda/together.cuh"
 #include "backend/gpu/kernels/attention.inc"
+
+#if HOPPER
+#include "backend/gpu/cuda/page_products_hopper.cuh"
+#define BestHalfPage HopperPage
+#else
+#define BestHalfPage HalfPage
+#endif
 
 struct Query {
     int row; // of the step
@@ -16,10 +25,10 @@ struct Query {
     float total;   // this lane's share of the weights
 };
 
-template <int SIZE>
+template <int SIZE, typename Page>
 struct Attender {
     static constexpr int SLABS = SIZE / 8; // a slab is 8 dimensions of a page's 32 tokens
-    static constexpr int PAGE_VECTORS = 2 * SLABS * CACHE_PAGE_TOKENS;
+    static constexpr int PAGE_VECTORS = head_record_bytes(SIZE, Page::IS_INT8 ? 1 : 2) / sizeof(Words4);
 
     Query queries[2]; // rows g and g + 8 of the instruction
     Words4 operands[SIZE / 16];
@@ -50,12 +59,12 @@ struct Attender {
             largest = fmax(largest, score);
         }
         largest = lanes_max(largest, 4);
-        float fade = exp2(query.largest - largest);
+        float fade = quick_exp2(query.largest - largest);
         query.largest = largest;
         query.total *= fade;
         UNROLL for (int at = 0; at < 8; at++) {
             float &score = scores[at / 2][half * 2 + at % 2];
-            score = exp2(score - largest);
+            score = quick_exp2(score - largest);
             query.total += score;
         }
         return fade;
@@ -63,13 +72,7 @@ struct Attender {
 
     FUNCTION void attend(const Words4 *page, int first_token, float scale, int lane) {
         Floats4 scores[4] = {};
-        UNROLL for (int step = 0; step < SIZE / 16; step++) {
-            Words4 low = load_matrices(page + 2 * step * CACHE_PAGE_TOKENS + lane);
-            Words4 high = load_matrices(page + (2 * step + 1) * CACHE_PAGE_TOKENS + lane);
-            UNROLL for (int at = 0; at < 4; at++) {
-                multiply_f16(scores[at], operands[step], low[at], high[at]);
-            }
-        }
+        Page::find_scores(scores, operands, page, lane);
         float fades[2];
         UNROLL for (int half = 0; half < 2; half++) {
             fades[half] = weigh(half, scores, first_token + lane % 4 * 2, scale);
@@ -83,11 +86,7 @@ struct Attender {
         UNROLL for (int at = 0; at < 8; at++) {
             weights[at / 4][at % 4] = f16_pair(scores[at / 2][at % 2 * 2], scores[at / 2][at % 2 * 2 + 1]);
         }
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
-            Words4 values = load_matrices_transposed(page + (SLABS + slab) * CACHE_PAGE_TOKENS + lane);
-            multiply_f16(sums[slab], weights[0], values[0], values[1]);
-            multiply_f16(sums[slab], weights[1], values[2], values[3]);
-        }
+        Page::add_values(sums, weights, page, lane);
     }
 
     FUNCTION void store_partial(const AttentionArguments &arguments, int half, int split, float total,
@@ -128,8 +127,51 @@ FUNCTION Query find_query(const AttentionArguments &arguments, const DeviceRun *
     return {row, kv_head * group + kept % group, kept == index, sight_of(arguments, run, row), -1e30F, 0.0F};
 }
 
+// The pages of a threadgroup's split that any of its queries sees.
+struct PageWalk {
+    const int *table; // at the first of them
+    int first;
+    int spacing;
+    int count;
+    int kv_head;
+
+    FUNCTION int page(int turn) const {
+        return table[min(turn, count - 1) * spacing];
+    }
+};
+
+// The whole threadgroup brings the pages in. Warps that have no query only do that.
+template <int SIZE, typename Page>
+FUNCTION void walk_pages(const AttentionArguments &arguments, Place place, PageWalk walk, bool has_queries,
+                         Attender<SIZE, Page> &attender) {
+    int coming = walk.page(0);
+    auto request = [&](int turn) {
+        if (turn < walk.count) {
+            const Words4 *record = (const Words4 *)head_record(arguments, coming, walk.kv_head);
+            copy_together<Attender<SIZE, Page>::PAGE_VECTORS>(attender.slot(turn), record, place);
+        }
+        copies_close_batch();
+        coming = walk.page(turn + 1);
+    };
+    await_inputs();
+    for (int turn = 0; turn < ATTENTION_STAGES - 1; turn++) {
+        request(turn);
+    }
+    attender.load_queries(arguments, lane_of(place));
+    KEEP_LOOP for (int turn = 0; turn < walk.count; turn++) {
+        copies_await<ATTENTION_STAGES - 2>();
+        Page::land();
+        group_barrier();
+        request(turn + ATTENTION_STAGES - 1);
+        if (has_queries) {
+            int first_token = (walk.first + turn * walk.spacing) * CACHE_PAGE_TOKENS;
+            attender.attend(attender.slot(turn), first_token, arguments.scale * 1.442695041F, lane_of(place));
+        }
+    }
+}
+
 // Grid: [kv head and split][group of queries, last first as those see the most][run].
-template <int SIZE>
+template <int SIZE, typename Page>
 FUNCTION void attend_pages(const AttentionArguments &arguments, Place place) {
     const DeviceRun *run = arguments.step.runs + arguments.first_run + place.z;
     int lane = lane_of(place);
@@ -139,45 +181,24 @@ FUNCTION void attend_pages(const AttentionArguments &arguments, Place place) {
     int query_count = run->row_count * (arguments.heads / arguments.kv_heads);
     int group_queries = place.threads / LANES * ATTENTION_WARP_QUERIES;
     int first_query = ((query_count - 1) / group_queries - place.y) * group_queries;
-    int first_page = find_query(arguments, run, kv_head, max(first_query, 0)).sight.first / CACHE_PAGE_TOKENS;
-    int last_page = find_query(arguments, run, kv_head, max(first_query, 0) + group_queries - 1).sight.last /
-                    CACHE_PAGE_TOKENS;
+    auto query = [&](int index) { return find_query(arguments, run, kv_head, max(first_query, 0) + index); };
+    int first_page = query(0).sight.first / CACHE_PAGE_TOKENS;
+    int last_page = query(group_queries - 1).sight.last / CACHE_PAGE_TOKENS;
     first_page += (split - first_page) & (splits - 1);
     if (first_query < 0 || first_page > last_page) {
         await_inputs();
         return;
     }
 
-    Attender<SIZE> attender = {};
-    int warp_query = first_query + warp_of(place) * ATTENTION_WARP_QUERIES;
+    int warp = uniform_warp(place);
+    Attender<SIZE, Page> attender = {};
     UNROLL for (int half = 0; half < 2; half++) {
-        attender.queries[half] = find_query(arguments, run, kv_head, warp_query + half * 8 + lane / 4);
+        attender.queries[half] = query(warp * ATTENTION_WARP_QUERIES + half * 8 + lane / 4);
     }
-    auto request = [&](int turn) {
-        int page = first_page + turn * splits;
-        if (page <= last_page) {
-            size_t sheet = sheet_of(arguments, run, page * CACHE_PAGE_TOKENS, kv_head);
-            const Words4 *source = (const Words4 *)((const uint16_t *)arguments.pages + sheet);
-            for (int at = place.thread; at < attender.PAGE_VECTORS; at += place.threads) {
-                copy_start(attender.slot(turn) + at, source + at);
-            }
-        }
-        copies_close_batch();
-    };
-    await_inputs();
-    for (int turn = 0; turn < ATTENTION_STAGES - 1; turn++) {
-        request(turn);
-    }
-    attender.load_queries(arguments, lane);
-    KEEP_LOOP for (int turn = 0; first_page + turn * splits <= last_page; turn++) {
-        copies_await<ATTENTION_STAGES - 2>();
-        group_barrier();
-        request(turn + ATTENTION_STAGES - 1);
-        if (warp_query < query_count) {
-            int first_token = (first_page + turn * splits) * CACHE_PAGE_TOKENS;
-            attender.attend(attender.slot(turn), first_token, arguments.scale * 1.442695041F, lane);
-        }
-    }
+    PageWalk walk = {arguments.step.lists + run->pages + first_page, first_page, splits,
+                     (last_page - first_page) / splits + 1, kv_head};
+    bool has_queries = first_query + warp / Page::WARPS * Page::WARPS * ATTENTION_WARP_QUERIES < query_count;
+    walk_pages(arguments, place, walk, has_queries, attender);
     UNROLL for (int half = 0; half < 2; half++) {
         float total = lanes_sum(attender.queries[half].total, 4);
         if (attender.queries[half].exists && splits > 1) {
@@ -188,14 +209,14 @@ FUNCTION void attend_pages(const AttentionArguments &arguments, Place place) {
     }
 }
 
-KERNEL(attention_64, AttentionArguments, 8 * LANES, 1) {
-    attend_pages<64>(arguments, place);
-}
+#define ATTENTION_KERNELS(size)                                                                              \
+    KERNEL(attention_##size, AttentionArguments, 256, 1) {                                                   \
+        attend_pages<size, BestHalfPage<size>>(arguments, place);                                            \
+    }                                                                                                        \
+    KERNEL(attention_int8_##size, AttentionArguments, 256, 1) {                                              \
+        attend_pages<size, Int8Page<size>>(arguments, place);                                                \
+    }
 
-KERNEL(attention_128, AttentionArguments, 8 * LANES, 1) {
-    attend_pages<128>(arguments, place);
-}
-
-KERNEL(attention_256, AttentionArguments, 8 * LANES, 1) {
-    attend_pages<256>(arguments, place);
-}
+ATTENTION_KERNELS(64)
+ATTENTION_KERNELS(128)
+ATTENTION_KERNELS(256)

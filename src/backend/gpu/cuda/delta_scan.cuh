@@ -25,16 +25,14 @@ FUNCTION SplitSquare split_square(const Square &square) {
     return result;
 }
 
-// The right operand of block b is words b * STRIDE and b * STRIDE + 3 - STRIDE.
-template <int STRIDE>
 FUNCTION void multiply_split(Square &sums, const SplitSquare &left, Words4 high, Words4 low) {
-    UNROLL for (int block = 0; block < 2; block++) {
-        int first = block * STRIDE;
-        int second = first + 3 - STRIDE;
-        multiply_bf16(sums[block], left.low, high[first], high[second]);
-        multiply_bf16(sums[block], left.high, low[first], low[second]);
-        multiply_bf16(sums[block], left.high, high[first], high[second]);
-    }
+    auto multiply = [&](Words4 left_part, Words4 right) {
+        multiply_bf16(sums[0], left_part, right[0], right[1]);
+        multiply_bf16(sums[1], left_part, right[2], right[3]);
+    };
+    multiply(left.low, high);
+    multiply(left.high, low);
+    multiply(left.high, high);
 }
 
 // A lane's share of a value record.
@@ -88,14 +86,16 @@ struct Scanner {
     }
 
     FUNCTION void advance(const KeyRecord<SIZE> &keys, ChunkShare share, Square &results) {
+        int crossed =
+            lane / 8 % 2 * DELTA_CHUNK + lane / 16 * 8 + lane % 8; // two slabs of 8 tokens, then of the rest
         Square recalled = {};
         UNROLL for (int step = 0; step < SIZE / 16; step++) {
             SplitSquare held = split_square(state[step]);
             auto sheet = [&](int which, int part) {
-                return load_matrices(keys.sheets[which][part] + step * LANES + lane);
+                return load_matrices(keys.sheets[which][part] + step * LANES + crossed);
             };
-            multiply_split<1>(recalled, held, sheet(DELTA_KEY, 0), sheet(DELTA_KEY, 1));
-            multiply_split<1>(results, held, sheet(DELTA_QUERY, 0), sheet(DELTA_QUERY, 1));
+            multiply_split(recalled, held, sheet(DELTA_KEY, 0), sheet(DELTA_KEY, 1));
+            multiply_split(results, held, sheet(DELTA_QUERY, 0), sheet(DELTA_QUERY, 1));
         }
         UNROLL for (int at = 0; at < 8; at++) {
             float fade = share.from_start[own_token(at)];
@@ -103,8 +103,8 @@ struct Scanner {
             results[at / 4][at % 4] *= fade;
         }
         Square changes = {};
-        multiply_split<2>(changes, split_square(share.values), share.matrices[0][0], share.matrices[0][1]);
-        multiply_split<2>(results, split_square(changes), share.matrices[1][0], share.matrices[1][1]);
+        multiply_split(changes, split_square(share.values), share.matrices[0][0], share.matrices[0][1]);
+        multiply_split(results, split_square(changes), share.matrices[1][0], share.matrices[1][1]);
         UNROLL for (int at = 0; at < 8; at++) {
             changes[at / 4][at % 4] *= share.to_end[own_token(at)];
         }
@@ -114,7 +114,7 @@ struct Scanner {
                 return load_matrices_transposed(keys.sheets[DELTA_KEY][part] + step * LANES + lane);
             };
             scale_sums(state[step], share.whole);
-            multiply_split<2>(state[step], faded, sheet(0), sheet(1));
+            multiply_split(state[step], faded, sheet(0), sheet(1));
         }
     }
 };

@@ -50,6 +50,18 @@ FUNCTION uint32_t bf16_pair_fma(uint32_t first, uint32_t second, uint32_t addend
     return result;
 }
 
+FUNCTION uint32_t f16_pair_fma(uint32_t first, uint32_t second, uint32_t addend) {
+    uint32_t result;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(first), "r"(second), "r"(addend));
+    return result;
+}
+
+// One instruction: a result too small to be normal is zero.
+FUNCTION float quick_exp2(float power) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+}
+
 FUNCTION uint32_t f16_pair(float low, float high) {
     uint32_t bits;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));

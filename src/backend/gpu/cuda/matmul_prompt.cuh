@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/tile_decoder.cuh"
+#include "backend/gpu/cuda/together.cuh"
 #include "backend/gpu/kernels/matmul.inc"
 
 enum {
@@ -113,7 +114,7 @@ KERNEL(matmul_prompt, MatmulArguments, PROMPT_MAX_PANELS *PANEL_THREADS, 1) {
     THREADGROUP(PromptFeed::Memory, memory);
     const DeviceRows &input = arguments.input;
     int lane = lane_of(place);
-    int warp = int(shuffle_from(uint32_t(warp_of(place)), 0)); // tells the compiler that the lanes agree
+    int warp = uniform_warp(place);
     int unit_index = place.y * (place.threads / PANEL_THREADS) + warp / PANEL_STRIPS;
     Unit unit = find_unit(arguments, min(unit_index, arguments.unit_count - 1));
     const MatmulPart &part = arguments.parts[unit.part];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/prompt_source.cuh"
+#include "backend/gpu/cuda/together.cuh"
 
 struct PromptFeed {
     static constexpr int STAGE_VECTORS = PROMPT_STAGE_BYTES / sizeof(Words4);
@@ -19,8 +20,8 @@ struct PromptFeed {
     }
 
     FUNCTION void request(int stage) const {
-        for (int at = place.thread; at < STAGE_VECTORS && stage < source.stage_count(); at += place.threads) {
-            copy_start(slot(stage) + at, source.stage_start(stage) + at);
+        if (stage < source.stage_count()) {
+            copy_together<STAGE_VECTORS>(slot(stage), source.stage_start(stage), place);
         }
         copies_close_batch();
     }
@@ -41,18 +42,17 @@ struct PromptFeed {
     // Four steps of the stage, from `first_step` on.
     FUNCTION void multiply(Floats4 (&sums)[PROMPT_BLOCK_ROWS / 8], const Words4 (&weights)[4],
                            int first_step) const {
+        int lane = lane_of(place);
+        const Words4 *own = current + lane / 8 % 2 * PROMPT_BLOCK_ROWS + lane / 16 * 8 + lane % 8;
         UNROLL for (int row = 0; row < PROMPT_BLOCK_ROWS; row += LANES) {
             if (row >= row_count) {
                 break;
             }
-            UNROLL for (int step = 0; step < 4; step++) {
-                const Words4 *rows =
-                    current + (first_step + step) * 2 * PROMPT_BLOCK_ROWS + row + lane_of(place);
-                Words4 low = load_matrices(rows);
-                Words4 high = load_matrices(rows + PROMPT_BLOCK_ROWS);
-                UNROLL for (int at = 0; at < 4; at++) {
-                    multiply_bf16(sums[row / 8 + at], weights[step], low[at], high[at]);
-                }
+            UNROLL for (int at = 0; at < 8; at++) {
+                int first = row + at % 2 * 16;
+                Words4 rows = load_matrices(own + (first_step + at / 2) * 2 * PROMPT_BLOCK_ROWS + first);
+                multiply_bf16(sums[first / 8], weights[at / 2], rows[0], rows[1]);
+                multiply_bf16(sums[first / 8 + 1], weights[at / 2], rows[2], rows[3]);
             }
         }
     }

@@ -177,8 +177,8 @@ typedef struct AttentionArguments {
     DeviceNorm key_norm;
     ADDRESS(const float) frequencies;
     ADDRESS(const float) axes;
-    ADDRESS(void) pages;     // f16, or f32 if exact
-    ADDRESS(void) queries;   // scratch, of the same type: [row][head][head_stride]
+    ADDRESS(uint8_t) pages;
+    ADDRESS(void) queries;   // scratch, f16 or if exact f32: [row][head][head_stride]
     ADDRESS(float) partials; // scratch: [generated row][head][split][head_stride + extra]
     int heads;
     int kv_heads;
@@ -189,7 +189,7 @@ typedef struct AttentionArguments {
     float scale;
     int window;
     int gated;
-    int exact;
+    int entry_bytes; // of a key or value: 1, 2, or if exact 4
     int first_run;
     int splits; // ATTENTION_SPLITS for generated runs, 1 for prompts
 } AttentionArguments;
@@ -268,4 +268,7 @@ typedef struct SampleArguments {
     X(DELTA_EMIT, delta_emit)                                                                                \
     X(ATTENTION_64, attention_64)                                                                            \
     X(ATTENTION_128, attention_128)                                                                          \
-    X(ATTENTION_256, attention_256)
+    X(ATTENTION_256, attention_256)                                                                          \
+    X(ATTENTION_INT8_64, attention_int8_64)                                                                  \
+    X(ATTENTION_INT8_128, attention_int8_128)                                                                \
+    X(ATTENTION_INT8_256, attention_int8_256)

@@ -24,11 +24,13 @@ FUNCTION DEVICE const DeviceRun *run_of(CONSTANT DeviceStep &step, int row) {
     return step.runs + step.rows[row].run;
 }
 
-// Where the sheet of keys that holds a token starts. The values follow it.
-FUNCTION size_t sheet_of(CONSTANT AttentionArguments &arguments, DEVICE const DeviceRun *run, int token,
-                         int kv_head) {
-    int page = arguments.step.lists[run->pages + token / CACHE_PAGE_TOKENS];
-    return sheet_start(arguments.kv_heads, arguments.head_stride, page, kv_head);
+FUNCTION DEVICE uint8_t *head_record(CONSTANT AttentionArguments &arguments, int page, int kv_head) {
+    size_t size = size_t(head_record_bytes(arguments.head_stride, arguments.entry_bytes));
+    return arguments.pages + (size_t(page) * size_t(arguments.kv_heads) + size_t(kv_head)) * size;
+}
+
+FUNCTION int page_of(CONSTANT DeviceStep &step, DEVICE const DeviceRun *run, int token) {
+    return step.lists[run->pages + token / CACHE_PAGE_TOKENS];
 }
 
 FUNCTION size_t query_start(CONSTANT AttentionArguments &arguments, int row, int head) {
@@ -40,13 +42,33 @@ FUNCTION DEVICE float *partial_of(CONSTANT AttentionArguments &arguments, int ro
     return arguments.partials + index * size_t(arguments.head_stride + ATTENTION_PARTIAL_EXTRA);
 }
 
-// A hidden token's value is multiplied by zero, so whatever is stored must be finite.
-FUNCTION void cache_store(CONSTANT AttentionArguments &arguments, DEVICE void *data, size_t index,
+// A hidden token's value is multiplied by zero, so whatever is stored must be finite as an f16.
+FUNCTION float within_f16(float value) {
+    return fmin(fmax(value, -64000.0F), 64000.0F);
+}
+
+FUNCTION void store_float(CONSTANT AttentionArguments &arguments, DEVICE void *data, size_t index,
                           float value) {
-    if (arguments.exact) {
+    if (arguments.entry_bytes == 4) {
         ((DEVICE float *)data)[index] = value;
     } else {
-        ((DEVICE uint16_t *)data)[index] = f16_from_float(fmin(fmax(value, -65504.0F), 65504.0F));
+        ((DEVICE uint16_t *)data)[index] = f16_from_float(within_f16(value));
+    }
+}
+
+// Every thread has a dimension of the token's key (sheet 0) or value (sheet 1).
+FUNCTION void store_entry(CONSTANT AttentionArguments &arguments, Place place, DEVICE uint8_t *record,
+                          int sheet, int token, float value, SHARED WarpResults *results) {
+    int stride = arguments.head_stride;
+    if (arguments.entry_bytes > 1) {
+        store_float(arguments, record, size_t(sheet_index(token, sheet * stride + place.thread)), value);
+        return;
+    }
+    float scale = group_max(fabs(within_f16(value)), place, results) / 127.0F;
+    float code = scale > 0x1p-100F ? rint(within_f16(value) / scale) : 0.0F;
+    record[int8_code_at(stride, sheet, token, place.thread)] = uint8_t(code + 128.0F);
+    if (place.thread == 0) {
+        *(DEVICE float *)(record + int8_scale_at(stride, sheet, token)) = scale;
     }
 }
 
@@ -80,18 +102,20 @@ FUNCTION Mixture find_mixture(CONSTANT AttentionArguments &arguments, CONSTANT D
     return {partner, weight * turn.cosine * arguments.magnitude, partner_weight * sine * arguments.magnitude};
 }
 
+struct PrepareResults {
+    WarpResults of[3];
+};
+
 // Grid: [row][query heads, then kv heads], with a thread for each of head_stride dimensions.
 KERNEL(attention_prepare, AttentionArguments, 256, 1) {
-    THREADGROUP(WarpResults, results);
+    THREADGROUP(PrepareResults, results);
     int row = place.x;
     int size = arguments.head_size;
     int kv_head = place.y - arguments.heads;
     bool is_query = kv_head < 0;
     DEVICE const DeviceRun *run = run_of(arguments.step, row);
     int token = run->history + row - run->first_row;
-    size_t index = is_query
-                       ? query_start(arguments, row, place.y) + size_t(place.thread)
-                       : sheet_of(arguments, run, token, kv_head) + size_t(sheet_index(token, place.thread));
+    int page = page_of(arguments.step, run, token);
     CONSTANT DeviceNorm &norm = is_query ? arguments.query_norm : arguments.key_norm;
     Mixture mixture = find_mixture(arguments, norm, row, place.thread);
     await_inputs();
@@ -103,12 +127,15 @@ KERNEL(attention_prepare, AttentionArguments, 256, 1) {
     float partner = exists ? head[mixture.partner] : 0.0F;
     float value =
         exists && !is_query ? row_values(arguments.value, row)[kv_head * size + place.thread] : 0.0F;
-    float factor = norm.weight ? norm_factor(norm, group_sum(own * own, place, results)) : 1.0F;
-    cache_store(arguments, is_query ? arguments.queries : arguments.pages, index,
-                fma(own, mixture.own, partner * mixture.crossed) * factor);
-    if (!is_query) {
-        cache_store(arguments, arguments.pages, index + size_t(CACHE_PAGE_TOKENS * arguments.head_stride),
-                    value);
+    float factor = norm.weight ? norm_factor(norm, group_sum(own * own, place, &results->of[0])) : 1.0F;
+    float turned = fma(own, mixture.own, partner * mixture.crossed) * factor;
+    if (is_query) {
+        store_float(arguments, arguments.queries, query_start(arguments, row, place.y) + size_t(place.thread),
+                    turned);
+    } else {
+        DEVICE uint8_t *record = head_record(arguments, page, kv_head);
+        store_entry(arguments, place, record, 0, token, turned, &results->of[1]);
+        store_entry(arguments, place, record, 1, token, value, &results->of[2]);
     }
 }
 
@@ -125,8 +152,9 @@ KERNEL(attention_plain, AttentionArguments, LANES, 1) {
     float largest = -INFINITY;
     float total = 0.0F;
     for (int token = sight.first; token <= sight.last; token++) {
-        size_t sheet = sheet_of(arguments, run, token, head / (arguments.heads / arguments.kv_heads));
-        DEVICE const float *keys = (DEVICE const float *)arguments.pages + sheet;
+        int kv_head = head / (arguments.heads / arguments.kv_heads);
+        DEVICE const float *keys =
+            (DEVICE const float *)head_record(arguments, page_of(arguments.step, run, token), kv_head);
         DEVICE const float *values = keys + CACHE_PAGE_TOKENS * arguments.head_stride;
         float score = 0.0F;
         for (int dimension = place.thread; dimension < arguments.head_size; dimension += LANES) {

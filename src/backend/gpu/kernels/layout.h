@@ -24,11 +24,23 @@ PURE size_t packed_prompt_index(int stride, int row, int column) {
     return block * PROMPT_BLOCK_ROWS * 8 + (size_t)(row % PROMPT_BLOCK_ROWS * 8 + column % 8);
 }
 
-// A page is [kv head][keys, values] sheets, and a sheet is [dimension / 8][token][dimension % 8].
-PURE size_t sheet_start(int kv_heads, int head_stride, int page, int kv_head) {
-    return ((size_t)page * (size_t)kv_heads + (size_t)kv_head) * 2 * CACHE_PAGE_TOKENS * (size_t)head_stride;
+// A page has a record for each kv head: a sheet of keys, then one of values, of 1, 2 or 4 bytes an entry.
+// After int8 sheets come their tokens' f32 scales.
+PURE int head_record_bytes(int head_stride, int entry_bytes) {
+    return 2 * CACHE_PAGE_TOKENS * (head_stride * entry_bytes + (entry_bytes == 1 ? 4 : 0));
 }
 
+// Codes are biased by 128. A vector holds 16 dimensions of a token, as pairs (d, d + 8).
+PURE int int8_code_at(int head_stride, int sheet, int token, int dimension) {
+    int vector = (sheet * head_stride + dimension) / 16 * CACHE_PAGE_TOKENS + token % CACHE_PAGE_TOKENS;
+    return vector * 16 + dimension % 8 * 2 + dimension / 8 % 2;
+}
+
+PURE int int8_scale_at(int head_stride, int sheet, int token) {
+    return (2 * head_stride + sheet * 4) * CACHE_PAGE_TOKENS + token % CACHE_PAGE_TOKENS * 4;
+}
+
+// A sheet of floats is [dimension / 8][token][dimension % 8].
 PURE int sheet_index(int token, int dimension) {
     return (dimension / 8 * CACHE_PAGE_TOKENS + token % CACHE_PAGE_TOKENS) * 8 + dimension % 8;
 }
