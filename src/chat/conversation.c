@@ -47,6 +47,14 @@ Message *conversation_add_message(Conversation *conversation, Role role, Error *
     return message;
 }
 
+Message *conversation_extend(Conversation *conversation, Role role, Error *error) {
+    int count = conversation->message_count;
+    if (count > 0 && conversation->messages[count - 1].role == role) {
+        return &conversation->messages[count - 1];
+    }
+    return conversation_add_message(conversation, role, error);
+}
+
 bool conversation_add_text(Conversation *conversation, Role role, const char *text, Error *error) {
     Message *message = conversation_add_message(conversation, role, error);
     if (message == NULL) {
@@ -109,6 +117,10 @@ bool conversation_add_tool_definition(Conversation *conversation, Json *definiti
     return json_adopt_item(conversation->tools, json_object_get(definition)) || error_out_of_memory(error);
 }
 
+size_t conversation_listed_tools(const Conversation *conversation) {
+    return json_length(conversation->tools) - (size_t)conversation->deferred_tool_count;
+}
+
 bool conversation_set_variables(Conversation *conversation, Json *variables, Error *error) {
     static const char *const RESERVED[] = {"messages", "tools"};
     if (!json_object_is_type(variables, json_type_object)) {
@@ -145,6 +157,20 @@ bool message_add_text(Message *message, const char *text, size_t length, Error *
     part->kind = PART_TEXT;
     utf8_append_repaired(&part->bytes, text, length);
     return buffer_check(&part->bytes, error);
+}
+
+bool message_add_string(Message *message, Json *string, Error *error) {
+    return message_add_text(message, json_object_get_string(string),
+                            (size_t)json_object_get_string_len(string), error);
+}
+
+bool message_add_reasoning(Message *message, Json *string, Error *error) {
+    size_t length = (size_t)json_object_get_string_len(string);
+    if (length > 0) {
+        buffer_append_text(&message->reasoning, message->reasoning.length > 0 ? "\n\n" : "");
+        buffer_append(&message->reasoning, json_object_get_string(string), length);
+    }
+    return buffer_check(&message->reasoning, error);
 }
 
 static bool read_arguments(Json *given, Json **arguments, Error *error) {

@@ -67,6 +67,7 @@ typedef struct Conversation {
     Message *messages;
     int message_count;
     Json *tools; // NULL, or an array of {"type": "function", "function": {"name": ...}}, as templates read it
+    int deferred_tool_count; // the last of `tools` may be called, but only messages describe them
     Json *variables; // NULL, or a request's chat_template_kwargs, which outrank `effort`
     Effort effort;
     PromptEnding ending;
@@ -74,6 +75,9 @@ typedef struct Conversation {
 
 // Appends an empty message, and returns it (borrowed until the next is added) or NULL.
 Message *conversation_add_message(Conversation *conversation, Role role, Error *error);
+
+// The last message if it has this role, or else a new one. For APIs that send a turn in several pieces.
+Message *conversation_extend(Conversation *conversation, Role role, Error *error);
 
 // Appends a message of one text part.
 bool conversation_add_text(Conversation *conversation, Role role, const char *text, Error *error);
@@ -88,12 +92,21 @@ bool conversation_add_tool(Conversation *conversation, const char *name, const c
 // Adds a tool that is already in the form of `tools`, keeping its other fields and their order.
 bool conversation_add_tool_definition(Conversation *conversation, Json *definition, Error *error);
 
+// How many of `tools`, from the first, the prompt lists.
+size_t conversation_listed_tools(const Conversation *conversation);
+
 // `variables` must be an object, and may not set `messages` or `tools`.
 bool conversation_set_variables(Conversation *conversation, Json *variables, Error *error);
 
 void conversation_free(Conversation *conversation);
 
 bool message_add_text(Message *message, const char *text, size_t length, Error *error);
+
+// The same for a JSON string.
+bool message_add_string(Message *message, Json *string, Error *error);
+
+// Appends a JSON string to the reasoning, as a paragraph of its own.
+bool message_add_reasoning(Message *message, Json *string, Error *error);
 
 // `id` may be NULL. `arguments` is an object, or a string holding one as OpenAI sends it, or NULL for none.
 bool message_add_call(Message *message, const char *id, const char *name, Json *arguments, Error *error);

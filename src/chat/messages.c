@@ -69,10 +69,10 @@ static Json *function_of(Writer *writer, const ToolCall *call) {
     return function;
 }
 
-static void describe_tools(Writer *writer, const Json *tools) {
+static void describe_tools(Writer *writer, const Conversation *conversation) {
     buffer_append_text(&writer->text, "You can call these functions:\n<tools>\n");
-    for (size_t i = 0; i < json_length(tools); i++) {
-        write_json(writer, json_object_array_get_idx(tools, i));
+    for (size_t i = 0; i < conversation_listed_tools(conversation); i++) {
+        write_json(writer, json_object_array_get_idx(conversation->tools, i));
         buffer_append_byte(&writer->text, '\n');
     }
     buffer_append_text(
@@ -151,10 +151,10 @@ static void write_message(Writer *writer, const Message *message, bool joins_pre
 Json *messages_for_template(const Conversation *conversation, const Traits *traits) {
     Writer writer = {.traits = traits, .messages = json_object_new_array()};
     // The tools go before the system prompt, because they change less often.
-    bool describes_tools = traits->calls == CALL_FORM_NONE && json_length(conversation->tools) > 0;
+    bool describes_tools = traits->calls == CALL_FORM_NONE && conversation_listed_tools(conversation) > 0;
     if (describes_tools) {
         open_message(&writer, shown_role(&writer, ROLE_SYSTEM), false);
-        describe_tools(&writer, conversation->tools);
+        describe_tools(&writer, conversation);
     }
     for (int i = 0; i < conversation->message_count && !writer.failed; i++) {
         write_message(&writer, &conversation->messages[i], i == 0 && describes_tools);

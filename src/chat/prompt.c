@@ -44,13 +44,22 @@ static bool tag_last_message(const Json *messages) {
     return done;
 }
 
+static bool set_tools(Json *variables, const Conversation *conversation) {
+    Json *tools = json_object_new_array();
+    bool done = json_adopt(variables, "tools", tools);
+    for (size_t i = 0; done && i < conversation_listed_tools(conversation); i++) {
+        done = json_adopt_item(tools, json_object_get(json_object_array_get_idx(conversation->tools, i)));
+    }
+    return done;
+}
+
 static bool set_variables(Json *variables, const Conversation *conversation, const Traits *traits) {
-    bool passes_tools = traits->calls != CALL_FORM_NONE && json_length(conversation->tools) > 0;
+    bool passes_tools = traits->calls != CALL_FORM_NONE && conversation_listed_tools(conversation) > 0;
     bool new_reply = conversation->ending == ENDING_NEW_REPLY;
     return json_adopt(variables, "messages", messages_for_template(conversation, traits)) &&
            (conversation->ending != ENDING_CONTINUE ||
             tag_last_message(json_member(variables, "messages"))) &&
-           (!passes_tools || json_adopt(variables, "tools", json_object_get(conversation->tools))) &&
+           (!passes_tools || set_tools(variables, conversation)) &&
            json_adopt(variables, "add_generation_prompt", json_object_new_boolean(new_reply)) &&
            set_effort(variables, traits, conversation->effort) &&
            json_share_members(variables, conversation->variables);

@@ -1,5 +1,5 @@
 // A dialect is one API's words: it reads a request into an Order, and writes replies as that API's JSON.
-// It keeps no state, opens nothing and decides nothing.
+// It keeps no state of its own, opens nothing and decides nothing.
 //
 //     streamed:    write_start, then write_event and write_beat as they come, then write_end
 //     unstreamed:  write_whole
@@ -10,6 +10,14 @@
 #include "server/generation.h"
 #include "server/refusal.h"
 
+// How far a stream has come, for an API that opens and closes blocks or numbers its events.
+typedef struct StreamPlace {
+    int event_count;
+    int block_count; // how many were opened
+    bool in_block;   // the last of them is still open
+    int lead;        // how many of them stand for none of the reply's
+} StreamPlace;
+
 // One request's replies, as far as they have come. Everything is borrowed.
 typedef struct Answer {
     char id[25]; // random digits, for the dialect to put its prefix on
@@ -17,6 +25,7 @@ typedef struct Answer {
     const char *model;
     const Order *order;
     const Reply *replies[ORDER_MAX_CHOICES]; // Order.choice_count of them
+    StreamPlace *place;                      // zeroed at first; the dialect's to change
 } Answer;
 
 typedef struct Dialect {
@@ -36,3 +45,4 @@ typedef struct Dialect {
 
 extern const Dialect chat_completions_dialect;
 extern const Dialect completions_dialect;
+extern const Dialect anthropic_dialect;

@@ -26,6 +26,10 @@ Json *field_required(const Json *object, const char *key, json_type type, Error 
     return member;
 }
 
+const char *field_required_text(const Json *object, const char *key, Error *error) {
+    return json_object_get_string(field_required(object, key, json_type_string, error));
+}
+
 bool field_flag(const Json *object, const char *key, bool *value, Error *error) {
     Json *member = NULL;
     bool read = field_of_type(object, key, json_type_boolean, &member, error);
@@ -74,6 +78,23 @@ bool field_real(const Json *object, const char *key, double minimum, double maxi
         return error_set(error, ERROR_INVALID, "'%s' must be a number from %g to %g", key, minimum, maximum);
     }
     *value = (float)number;
+    return true;
+}
+
+bool field_each(const Json *object, const char *key, ItemReader *read, void *target, Error *error) {
+    Json *items = NULL;
+    if (!field_of_type(object, key, json_type_array, &items, error)) {
+        return false;
+    }
+    for (size_t i = 0; i < json_length(items); i++) {
+        Json *item = json_object_array_get_idx(items, i);
+        if (!json_object_is_type(item, json_type_object)) {
+            return error_set(error, ERROR_INVALID, "%s[%zu] must be an object", key, i);
+        }
+        if (!read(item, target, error)) {
+            return error_prefix(error, "%s[%zu]", key, i);
+        }
+    }
     return true;
 }
 

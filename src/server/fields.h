@@ -18,6 +18,12 @@ bool field_of_type(const Json *object, const char *key, json_type type, Json **v
 
 // The member, borrowed; an error if it is absent.
 Json *field_required(const Json *object, const char *key, json_type type, Error *error);
+const char *field_required_text(const Json *object, const char *key, Error *error);
+
+typedef bool ItemReader(Json *item, void *target, Error *error);
+
+// Reads each object of an array that may be absent. An error says which it was.
+bool field_each(const Json *object, const char *key, ItemReader *read, void *target, Error *error);
 
 // A field that would change the reply in a way that Dunlin cannot.
 typedef struct UnmetField {

@@ -84,7 +84,11 @@ static Block *block_for(Reply *reply, const ReplyEvent *event, Error *error) {
 
 static bool record(Reply *reply, const ReplyEvent *event, Error *error) {
     if (event->kind == REPLY_CALL_END) {
+        reply->blocks[reply->block_count - 1].whole = true;
         return true;
+    }
+    if (event->kind == REPLY_THINKING) {
+        reply->thinking_token_count = reply->token_count;
     }
     Block *block = block_for(reply, event, error);
     if (block == NULL) {

@@ -16,6 +16,7 @@ typedef struct Block {
     Buffer text; // of a call: its arguments
     Buffer tool; // the name of a call's tool
     int call;    // which call this is, from 0
+    bool whole;  // of a call: it has ended, and its arguments are one JSON object
 } Block;
 
 typedef enum Finish {
@@ -32,6 +33,7 @@ typedef struct Reply {
     Block *blocks;
     int block_count;
     int token_count; // as far as the reply goes; the engine may have run on a little past a stop string
+    int thinking_token_count; // of those, up to the last of the thinking
     Finish finish;
     int stop;      // an index into Order.stops, or -1
     Ending ending; // once finished

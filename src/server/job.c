@@ -33,6 +33,7 @@ struct Job {
     Generation *generations[ORDER_MAX_CHOICES];
     int generation_count;
     Answer answer;
+    StreamPlace place;
     struct event *news;
     struct event *beat;
     bool streaming; // the headers have gone, so the status can no longer change
@@ -212,7 +213,7 @@ static void start_stream(Job *job) {
 // No header is sent until the engine has accepted every choice, so that a refusal has a real status.
 static void generate(Job *job) {
     const ServedModel *model = job->desk->model;
-    job->answer = (Answer){.created = time(NULL), .model = model->name, .order = &job->order};
+    job->answer = (Answer){.created = time(NULL), .model = model->name, .order = &job->order, .place = &job->place};
     GenerationHooks hooks = {.wake = wake, .event = on_reply_event, .context = job};
     bool started = entropy_fill_text(job->answer.id, sizeof job->answer.id, &job->error);
     for (int choice = 0; started && choice < job->order.choice_count; choice++) {

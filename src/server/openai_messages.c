@@ -5,31 +5,6 @@
 #include "server/openai.h"
 #include "server/settings.h"
 
-typedef bool ItemReader(Json *item, void *target, Error *error);
-
-// Reads each object of an array that may be absent. An error says which it was.
-static bool read_each(const Json *object, const char *key, ItemReader *read, void *target, Error *error) {
-    Json *items = NULL;
-    if (!field_of_type(object, key, json_type_array, &items, error)) {
-        return false;
-    }
-    for (size_t i = 0; i < json_length(items); i++) {
-        Json *item = json_object_array_get_idx(items, i);
-        if (!json_object_is_type(item, json_type_object)) {
-            return error_set(error, ERROR_INVALID, "%s[%zu] must be an object", key, i);
-        }
-        if (!read(item, target, error)) {
-            return error_prefix(error, "%s[%zu]", key, i);
-        }
-    }
-    return true;
-}
-
-static bool add_string(Message *message, Json *string, Error *error) {
-    return message_add_text(message, json_object_get_string(string),
-                            (size_t)json_object_get_string_len(string), error);
-}
-
 static bool read_part(Json *part, void *message, Error *error) {
     const char *type = "text";
     if (!field_text(part, "type", &type, error)) {
@@ -39,16 +14,16 @@ static bool read_part(Json *part, void *message, Error *error) {
         return error_set(error, ERROR_UNSUPPORTED, "content of type '%.40s' is not supported", type);
     }
     Json *text = field_required(part, type, json_type_string, error);
-    return text != NULL && add_string(message, text, error);
+    return text != NULL && message_add_string(message, text, error);
 }
 
 static bool read_content(const Json *source, Message *message, Error *error) {
     Json *content = json_member(source, "content");
     if (json_object_is_type(content, json_type_string)) {
-        return add_string(message, content, error);
+        return message_add_string(message, content, error);
     }
     if (json_object_is_type(content, json_type_array)) {
-        return read_each(source, "content", read_part, message, error);
+        return field_each(source, "content", read_part, message, error);
     }
     return (content == NULL && message->role == ROLE_ASSISTANT) ||
            error_set(error, ERROR_INVALID, "'content' must be a string or an array of parts");
@@ -71,12 +46,8 @@ static bool read_assistant_extras(const Json *source, Message *message, Error *e
         !field_of_type(source, "reasoning_content", json_type_string, &reasoning, error)) {
         return false;
     }
-    if (reasoning != NULL) {
-        buffer_append(&message->reasoning, json_object_get_string(reasoning),
-                      (size_t)json_object_get_string_len(reasoning));
-    }
-    return buffer_check(&message->reasoning, error) &&
-           read_each(source, "tool_calls", read_call, message, error);
+    return message_add_reasoning(message, reasoning, error) &&
+           field_each(source, "tool_calls", read_call, message, error);
 }
 
 static bool read_message(Json *source, void *conversation, Error *error) {
@@ -121,7 +92,7 @@ static bool read_tools(const Json *body, Order *order, Error *error) {
         return false;
     }
     order->single_call = !parallel;
-    return read_each(body, "tools", read_tool, &order->conversation, error);
+    return field_each(body, "tools", read_tool, &order->conversation, error);
 }
 
 // A last message from the assistant is continued only on request, in the words of `transformers`.
@@ -143,7 +114,7 @@ static bool read_ending(const Json *body, Conversation *conversation, Error *err
 
 bool openai_read_conversation(const ServedModel *model, Json *body, Order *order, Error *error) {
     Conversation *conversation = &order->conversation;
-    if (!read_each(body, "messages", read_message, conversation, error)) {
+    if (!field_each(body, "messages", read_message, conversation, error)) {
         return false;
     }
     if (conversation->message_count == 0) {

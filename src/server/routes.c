@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "server/anthropic.h"
 #include "server/fields.h"
 #include "server/openai.h"
 #include "server/wire.h"
@@ -86,9 +87,21 @@ static bool apply_template(const Query *query, Buffer *out, Error *error) {
     return rendered;
 }
 
+static bool count_message_tokens(const Query *query, Buffer *out, Error *error) {
+    Order order = order_start(query->model);
+    bool rendered = anthropic_read_request(query->model, query->body, &order, error);
+    wire_open_object(out, NULL);
+    wire_integer(out, "input_tokens", order.prompt.tokens.count);
+    wire_close_object(out);
+    order_free(&order);
+    return rendered;
+}
+
 static const Route ROUTES[] = {
     {"POST", "/v1/chat/completions", .dialect = &chat_completions_dialect},
     {"POST", "/v1/completions", .dialect = &completions_dialect},
+    {"POST", "/v1/messages", .dialect = &anthropic_dialect},
+    {"POST", "/v1/messages/count_tokens", .dialect = &anthropic_dialect, .query = count_message_tokens},
     {"POST", "/tokenize", .dialect = &chat_completions_dialect, .query = tokenize},
     {"POST", "/apply-template", .dialect = &chat_completions_dialect, .query = apply_template},
     {"GET", "/v1/models", .dialect = &chat_completions_dialect, .query = list_models},

@@ -69,6 +69,23 @@ void wire_text(Buffer *out, const char *key, const char *text) {
     }
 }
 
+void wire_json(Buffer *out, const char *key, const char *json, size_t length) {
+    begin_value(out, key);
+    for (size_t at = 0; at < length;) {
+        int32_t code_point = 0;
+        size_t size = utf8_decode(json + at, length - at, &code_point);
+        if (size == 0) {
+            utf8_append_code_point(out, 0xfffd);
+            size = 1;
+        } else if (size > 1 && needs_escape(code_point)) {
+            buffer_printf(out, "\\u%04x", (unsigned)code_point);
+        } else {
+            buffer_append(out, json + at, size);
+        }
+        at += size;
+    }
+}
+
 void wire_null(Buffer *out, const char *key) {
     begin_value(out, key);
     buffer_append_text(out, "null");

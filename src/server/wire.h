@@ -19,6 +19,9 @@ void wire_bytes(Buffer *out, const char *key, const char *bytes, size_t length);
 // NULL is written as null.
 void wire_text(Buffer *out, const char *key, const char *text);
 
+// `json` must be one whole value. In an event it may hold no line feed.
+void wire_json(Buffer *out, const char *key, const char *json, size_t length);
+
 void wire_null(Buffer *out, const char *key);
 void wire_integer(Buffer *out, const char *key, int64_t value);
 

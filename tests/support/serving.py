@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import anthropic
 import openai
 
 KEY = "test-key"
@@ -91,6 +92,16 @@ class Server:
             max_retries=0,
             timeout=PATIENCE,
             http_client=openai.DefaultHttpxClient(trust_env=False, verify=False),
+        )
+
+    @property
+    def anthropic(self) -> anthropic.Anthropic:
+        return anthropic.Anthropic(
+            base_url=f"http://127.0.0.1:{self.port}",
+            api_key=KEY,
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=anthropic.DefaultHttpxClient(trust_env=False, verify=False),
         )
 
     def request(

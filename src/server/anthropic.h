@@ -1,0 +1,7 @@
+// Anthropic's Messages: POST /v1/messages.
+#pragma once
+
+#include "server/dialect.h"
+
+// Dialect.read, which counting tokens shares.
+bool anthropic_read_request(const ServedModel *model, Json *body, Order *order, Error *error);
