@@ -68,7 +68,7 @@ typedef struct Conversation {
     int message_count;
     Json *tools; // NULL, or an array of {"type": "function", "function": {"name": ...}}, as templates read it
     int deferred_tool_count; // the last of `tools` may be called, but only messages describe them
-    Json *variables; // NULL, or a request's chat_template_kwargs, which outrank `effort`
+    Json *variables;         // NULL, or a request's chat_template_kwargs, which outrank `effort`
     Effort effort;
     PromptEnding ending;
 } Conversation;

@@ -3,5 +3,5 @@
 
 #include "server/dialect.h"
 
-// Dialect.read, which counting tokens shares.
+// Its Dialect.read.
 bool anthropic_read_request(const ServedModel *model, Json *body, Order *order, Error *error);

@@ -117,8 +117,8 @@ static bool read_tool_reference(const Json *block, const Reader *reader, Error *
     Buffer text = {0};
     buffer_printf(&text, "You can call this function: %s\n", described);
     json_object_object_del(reader->deferred, name);
-    bool added = buffer_check(&text, error) &&
-                 message_add_text(last_message(reader), text.data, text.length, error);
+    bool added =
+        buffer_check(&text, error) && message_add_text(last_message(reader), text.data, text.length, error);
     buffer_free(&text);
     return added;
 }

@@ -41,8 +41,12 @@ typedef struct Dialect {
     void (*write_beat)(const Answer *answer, Buffer *out); // says nothing, but keeps the client waiting
     void (*write_end)(const Answer *answer, Buffer *out);
     void (*write_break)(const Answer *answer, const Refusal *refusal, Buffer *out); // in place of write_end
+
+    // Keeps a finished answer for later requests to name. May be NULL.
+    bool (*keep)(const Answer *answer, Archive *archive, Error *error);
 } Dialect;
 
 extern const Dialect chat_completions_dialect;
 extern const Dialect completions_dialect;
 extern const Dialect anthropic_dialect;
+extern const Dialect responses_dialect;

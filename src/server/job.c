@@ -168,11 +168,12 @@ static void finish(Job *job) {
             report_closing(&job->error);
         }
     }
-    if (has_failed(job)) {
+    const Dialect *dialect = dialect_of(job);
+    if (has_failed(job) ||
+        (dialect->keep != NULL && !dialect->keep(&job->answer, job->desk->model->archive, &job->error))) {
         fail(job);
         return;
     }
-    const Dialect *dialect = dialect_of(job);
     (job->streaming ? dialect->write_end : dialect->write_whole)(&job->answer, &job->out);
     conclude(job, STATUS_OK);
 }
@@ -213,7 +214,8 @@ static void start_stream(Job *job) {
 // No header is sent until the engine has accepted every choice, so that a refusal has a real status.
 static void generate(Job *job) {
     const ServedModel *model = job->desk->model;
-    job->answer = (Answer){.created = time(NULL), .model = model->name, .order = &job->order, .place = &job->place};
+    job->answer =
+        (Answer){.created = time(NULL), .model = model->name, .order = &job->order, .place = &job->place};
     GenerationHooks hooks = {.wake = wake, .event = on_reply_event, .context = job};
     bool started = entropy_fill_text(job->answer.id, sizeof job->answer.id, &job->error);
     for (int choice = 0; started && choice < job->order.choice_count; choice++) {

@@ -8,6 +8,7 @@ void served_model_free(ServedModel *model) {
     }
     chat_template_free(model->template);
     engine_close(model->engine);
+    archive_free(model->archive);
     free(model->name);
     free(model);
 }
@@ -41,5 +42,7 @@ void order_free(Order *order) {
     conversation_free(&order->conversation);
     prompt_free(&order->prompt);
     free(order->biases);
+    json_object_put(order->tool_origins);
+    buffer_free(&order->transcript);
     *order = (Order){0};
 }

@@ -3,6 +3,7 @@
 
 #include "chat/prompt.h"
 #include "engine/engine.h"
+#include "server/archive.h"
 
 enum {
     ORDER_MAX_STOPS = 64,
@@ -24,6 +25,7 @@ typedef struct ServedModel {
     char *name;             // owned
     Engine *engine;         // owned
     ChatTemplate *template; // owned; NULL for a model that can only complete raw text
+    Archive *archive;       // owned, and locks itself; NULL outside a server
     ReplySettings defaults;
     int64_t loaded_at; // Unix time
 } ServedModel;
@@ -31,7 +33,7 @@ typedef struct ServedModel {
 // Takes NULL.
 void served_model_free(ServedModel *model);
 
-// Owns everything in it, but for the stop strings.
+// Owns everything in it, but for the stop strings and the request.
 typedef struct Order {
     Conversation conversation; // empty for a raw completion
     Prompt prompt;
@@ -46,6 +48,11 @@ typedef struct Order {
     bool single_call; // the reply ends with its first tool call
     bool stream;
     bool stream_usage;
+
+    // For an API whose replies repeat parts of the request, and are kept for later requests to go on from.
+    const Json *request;
+    Json *tool_origins; // what the client calls each tool, by the name that the model knows
+    Buffer transcript;  // the history in the API's own JSON; empty if it is not to be kept
 } Order;
 
 // An empty order for one reply, with the model's defaults.

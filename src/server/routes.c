@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "server/anthropic.h"
 #include "server/fields.h"
 #include "server/openai.h"
 #include "server/wire.h"
@@ -87,19 +86,34 @@ static bool apply_template(const Query *query, Buffer *out, Error *error) {
     return rendered;
 }
 
-static bool count_message_tokens(const Query *query, Buffer *out, Error *error) {
+// `object` is what the API calls such an answer, or NULL.
+static bool count_tokens(const Query *query, const Dialect *dialect, const char *object, Buffer *out,
+                         Error *error) {
     Order order = order_start(query->model);
-    bool rendered = anthropic_read_request(query->model, query->body, &order, error);
+    bool rendered = dialect->read(query->model, query->body, &order, error);
     wire_open_object(out, NULL);
+    if (object != NULL) {
+        wire_text(out, "object", object);
+    }
     wire_integer(out, "input_tokens", order.prompt.tokens.count);
     wire_close_object(out);
     order_free(&order);
     return rendered;
 }
 
+static bool count_message_tokens(const Query *query, Buffer *out, Error *error) {
+    return count_tokens(query, &anthropic_dialect, NULL, out, error);
+}
+
+static bool count_response_tokens(const Query *query, Buffer *out, Error *error) {
+    return count_tokens(query, &responses_dialect, "response.input_tokens", out, error);
+}
+
 static const Route ROUTES[] = {
     {"POST", "/v1/chat/completions", .dialect = &chat_completions_dialect},
     {"POST", "/v1/completions", .dialect = &completions_dialect},
+    {"POST", "/v1/responses", .dialect = &responses_dialect},
+    {"POST", "/v1/responses/input_tokens", .dialect = &responses_dialect, .query = count_response_tokens},
     {"POST", "/v1/messages", .dialect = &anthropic_dialect},
     {"POST", "/v1/messages/count_tokens", .dialect = &anthropic_dialect, .query = count_message_tokens},
     {"POST", "/tokenize", .dialect = &chat_completions_dialect, .query = tokenize},

@@ -18,6 +18,7 @@
 
 enum {
     MAX_BODY_SIZE = 32 << 20,
+    ARCHIVE_BYTES = 64 << 20,
     MAX_HEADERS_SIZE = 64 << 10,
     CALLBACKS_BETWEEN_POLLS = 16,
     PAUSE_MICROSECONDS = 50 * 1000,
@@ -87,7 +88,12 @@ static void load(void *context) {
     Server *server = context;
     Error error = {0};
     server->model = server->options->load(server->options->context, &error);
-    if (server->model == NULL) {
+    if (server->model != NULL) {
+        server->model->archive = archive_create(ARCHIVE_BYTES, &error);
+    }
+    if (server->model == NULL || server->model->archive == NULL) {
+        served_model_free(server->model);
+        server->model = NULL;
         server->error = error;
     }
 }

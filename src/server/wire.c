@@ -91,6 +91,11 @@ void wire_null(Buffer *out, const char *key) {
     buffer_append_text(out, "null");
 }
 
+void wire_flag(Buffer *out, const char *key, bool value) {
+    begin_value(out, key);
+    buffer_append_text(out, value ? "true" : "false");
+}
+
 void wire_integer(Buffer *out, const char *key, int64_t value) {
     begin_value(out, key);
     buffer_printf(out, "%" PRId64, value);

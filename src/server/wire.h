@@ -23,6 +23,7 @@ void wire_text(Buffer *out, const char *key, const char *text);
 void wire_json(Buffer *out, const char *key, const char *json, size_t length);
 
 void wire_null(Buffer *out, const char *key);
+void wire_flag(Buffer *out, const char *key, bool value);
 void wire_integer(Buffer *out, const char *key, int64_t value);
 
 // To three decimals; 0 if the value is not finite.

@@ -3,20 +3,14 @@
 import json
 
 import pytest
+from agent_scripts import FIRST_CALL, SCHEMA, SECOND_CALL
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from scripted import write_scripted_model
 from serving import serving
 
 HELLO = [{"role": "user", "content": "Hello"}]
-SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}, "line": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}]
-FIRST_CALL = [
-    "<tool_call>\n<function=re",
-    "ad>\n<parameter=path>\na",
-    ".c\n</parameter>\n</function>\n</tool_call>",
-]
-SECOND_CALL = ["\n<tool_call>\n<function=read>\n<parameter=line>\n7\n</parameter>\n</function>\n</tool_call>"]
 
 
 def assemble(chunks):
