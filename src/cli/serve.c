@@ -64,7 +64,7 @@ static const FlagGroup GROUPS[] = {
 const Verb serve_verb = {
     .name = "serve",
     .operands = "MODEL",
-    .summary = "Serve a model through OpenAI's API.",
+    .summary = "Serve a model through OpenAI's and Anthropic's APIs.",
     .examples = "  dunlin serve HuggingFaceTB/SmolLM2-360M-Instruct\n"
                 "  dunlin serve model.gguf --port 9000 --max-context 32K\n",
     .groups = GROUPS,
