@@ -120,9 +120,10 @@ static const DriverOps OPS = {
 };
 
 Driver *lockstep_driver_open(Error *error) {
-    Driver *driver = memory_allocate(1, sizeof *driver, error);
+    Driver *driver = memory_allocate(1, sizeof *driver + DOCK_SIZE, error);
     if (driver != NULL) {
-        *driver = (Driver){.ops = &OPS, .name = "lockstep", .core_count = CORE_COUNT};
+        *driver = (Driver){
+            .ops = &OPS, .name = "lockstep", .core_count = CORE_COUNT, .dock = (uint8_t *)(driver + 1)};
     }
     return driver;
 }

@@ -367,6 +367,21 @@ static void a_restored_state_gives_the_same_bits(Rig *rig) {
     assert_int_equal(ledger.repeats, 5);
 }
 
+// Of 5 MB, which a GPU moves in several pieces.
+static void a_large_state_comes_back_whole(Rig *rig) {
+    Error error;
+    Store *states = rig->ops->create_states(rig->backend, (DeltaShape){1, 75, 128}, 2, &error);
+    assert_succeeds(states != NULL, &error);
+    const float *written[2];
+    for (int slot = 0; slot < 2; slot++) {
+        written[slot] = rig_bell(rig, (int)(states->unit_size / sizeof(float)), 0, 1);
+        rig_restore(rig, states, slot, written[slot]);
+    }
+    for (int slot = 0; slot < 2; slot++) {
+        assert_memory_equal(rig_save(rig, states, slot), written[slot], states->unit_size);
+    }
+}
+
 int main(int count, char **arguments) {
     (void)count;
     const RigTest tests[] = {
@@ -381,6 +396,7 @@ int main(int count, char **arguments) {
         SMALL_TEST(a_row_ignores_its_neighbours),
         LARGE_TEST(a_row_of_real_size_ignores_its_neighbours),
         SMALL_TEST(a_restored_state_gives_the_same_bits),
+        SMALL_TEST(a_large_state_comes_back_whole),
     };
     return rig_main(tests, COUNT_OF(tests), arguments);
 }

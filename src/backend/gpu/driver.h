@@ -8,6 +8,10 @@
 typedef struct Driver Driver;
 typedef struct Recording Recording; // launches that can be repeated at the cost of one
 
+enum {
+    DOCK_SIZE = 4 << 20
+};
+
 typedef struct DriverOps {
     // The caller has released all memory and forgotten all recordings.
     void (*destroy)(Driver *driver);
@@ -17,7 +21,7 @@ typedef struct DriverOps {
     void (*release)(Driver *driver, DeviceAddress address);
     size_t (*free_memory)(Driver *driver);
 
-    // `bytes` may be reused as soon as this returns.
+    // `bytes` may be reused as soon as this returns, unless they lie in the dock: then only after a wait.
     bool (*upload)(Driver *driver, DeviceAddress target, const void *bytes, size_t size, Error *error);
     // Waits for all work so far.
     bool (*download)(Driver *driver, void *bytes, DeviceAddress source, size_t size, Error *error);
@@ -35,4 +39,5 @@ struct Driver {
     const DriverOps *ops;
     char name[96]; // becomes the back end's
     int core_count;
+    uint8_t *dock; // DOCK_SIZE bytes of the host's memory, which the device reads and writes directly
 };

@@ -79,7 +79,7 @@ static inline DeviceNorm device_norm(Norm norm, int width) {
     return (DeviceNorm){gpu_address(norm.weight), norm.epsilon, width};
 }
 
-// ---- objects.c: the ops that make objects, and those that copy them to and from the host ----
+// ---- objects.c: the ops that make objects ----
 
 bool gpu_reserve(Gpu *gpu, Block *block, size_t size, Error *error);
 void gpu_release(Gpu *gpu, Block *block);
@@ -98,6 +98,9 @@ size_t gpu_page_size(const Backend *backend, AttentionShape shape);
 size_t gpu_state_size(const Backend *backend, DeltaShape shape);
 Store *gpu_create_pages(Backend *backend, AttentionShape shape, int page_count, Error *error);
 Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Error *error);
+
+// ---- transfer.c: the ops that copy them to and from the host ----
+
 bool gpu_read_rows(Backend *backend, const Rows *rows, int first, int count, float *values, Error *error);
 bool gpu_save_unit(Backend *backend, const Store *store, int unit, void *bytes, Error *error);
 bool gpu_restore_unit(Backend *backend, Store *store, int unit, const void *bytes, Error *error);

@@ -210,40 +210,6 @@ Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error) 
     return reserve_remainders(gpu, width, error) ? &object->head.rows : NULL;
 }
 
-static bool read_packed(Gpu *gpu, const Rows *rows, int first, int count, float *values, Error *error) {
-    DeviceRows view = gpu_rows(gpu, rows);
-    size_t size = gpu_object(rows)->block.size;
-    uint16_t *packed = memory_allocate(size, 1, error);
-    bool is_sound = packed != NULL && gpu->driver->ops->download(gpu->driver, packed, view.data, size, error);
-    for (int row = first; is_sound && row < first + count; row++) {
-        int prompt_row = row - view.generated_count + view.prompt_start;
-        for (int column = 0; column < rows->width; column++) {
-            size_t index = row < view.generated_count ? packed_generated_index(view.stride, row, column)
-                                                      : packed_prompt_index(view.stride, prompt_row, column);
-            *values++ = bf16_to_float(packed[index]);
-        }
-    }
-    free(packed);
-    return is_sound;
-}
-
-bool gpu_read_rows(Backend *backend, const Rows *rows, int first, int count, float *values, Error *error) {
-    Gpu *gpu = (Gpu *)backend;
-    DeviceRows view = gpu_rows(gpu, rows);
-    if (view.is_packed) {
-        return read_packed(gpu, rows, first, count, values, error);
-    }
-    size_t width = (size_t)rows->width;
-    for (size_t row = 0; row < (size_t)count; row++) {
-        DeviceAddress source = view.data + ((size_t)first + row) * (size_t)view.stride * sizeof(float);
-        if (!gpu->driver->ops->download(gpu->driver, values + row * width, source, width * sizeof(float),
-                                        error)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 // ---- Stores ----
 
 // Heads are padded with zeros to a size that has a kernel.
@@ -303,18 +269,4 @@ Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Err
         return NULL;
     }
     return create_store(gpu, slot_count, gpu_state_size(backend, shape), error);
-}
-
-static DeviceAddress unit_address(const Store *store, int unit) {
-    return gpu_address(store) + (size_t)unit * store->unit_size;
-}
-
-bool gpu_save_unit(Backend *backend, const Store *store, int unit, void *bytes, Error *error) {
-    Driver *driver = ((Gpu *)backend)->driver;
-    return driver->ops->download(driver, bytes, unit_address(store, unit), store->unit_size, error);
-}
-
-bool gpu_restore_unit(Backend *backend, Store *store, int unit, const void *bytes, Error *error) {
-    Driver *driver = ((Gpu *)backend)->driver;
-    return driver->ops->upload(driver, unit_address(store, unit), bytes, store->unit_size, error);
 }

@@ -56,6 +56,8 @@ typedef struct CudaLaunch {
     X(tune_function,    cuFuncSetAttribute,            CudaHandle, int, int)                                \
     X(allocate,         cuMemAlloc_v2,                 DeviceAddress *, size_t)                             \
     X(release,          cuMemFree_v2,                  DeviceAddress)                                       \
+    X(allocate_host,    cuMemAllocHost_v2,             void **, size_t)                                     \
+    X(release_host,     cuMemFreeHost,                 void *)                                              \
     X(fill,             cuMemsetD8Async,               DeviceAddress, unsigned char, size_t, CudaHandle)    \
     X(upload,           cuMemcpyHtoDAsync_v2,          DeviceAddress, const void *, size_t, CudaHandle)     \
     X(download,         cuMemcpyDtoHAsync_v2,          void *, DeviceAddress, size_t, CudaHandle)           \

@@ -46,6 +46,10 @@ static void destroy(Driver *driver) {
     Cuda *cuda = (Cuda *)driver;
     if (cuda->context != NULL) {
         enter(driver);
+        if (driver->dock != NULL) {
+            cuda->api.wait(cuda->stream);
+            cuda->api.release_host(driver->dock);
+        }
         if (cuda->module != NULL) {
             cuda->api.unload_module(cuda->module);
         }
@@ -238,6 +242,7 @@ static bool start(Cuda *cuda, CudaKernels kernels, Error *error) {
     snprintf(cuda->driver.name, sizeof cuda->driver.name, "cuda (%s)", cuda->card.name);
     return cuda_check(api, api->create_stream(&cuda->stream, CUDA_STREAM_INDEPENDENT), "open the card",
                       error) &&
+           cuda_check(api, api->allocate_host((void **)&cuda->driver.dock, DOCK_SIZE), "pin memory", error) &&
            load_kernels(cuda, error);
 }
 
