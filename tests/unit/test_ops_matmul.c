@@ -329,6 +329,46 @@ static void every_type_gates_and_reads_an_operand(Rig *rig) {
     check_block(rig, gated(WEIGHT_Q4_K, WEIGHT_Q4_K, 768, 256), WEIGHT_Q6_K, 33, 270);
 }
 
+// A block adds to the rows that it read, and `next` norms them. Returns what `next` makes of them.
+static float *run_residual(Rig *rig, int width, WeightType type, bool interrupts) {
+    rig_reopen(rig, 1);
+    Layer gate = make_layer(rig, gated(type, type, 32, width));
+    Layer down = make_layer(rig, single(type, width, 32, INPUTS_BELL));
+    down.op.input = gate.op.parts[0].output;
+    down.op.mode = MATMUL_ADD;
+    down.op.parts[0].output = gate.input.rows;
+    Shape normed = single(type, 21, width, INPUTS_BELL);
+    normed.normed = true;
+    Layer next = make_layer(rig, normed);
+    next.op.input = gate.input.rows;
+    Layer other = make_layer(rig, single(WEIGHT_BF16, 1, 512, INPUTS_BELL));
+    other.input = rig_feed(rig, rig_bell(rig, RIG_TOKENS * 512, NAN, 1), 512);
+    other.op.input = other.input.rows;
+    const Step *step = &batch_of_rows(rig, 9, 2)->step;
+
+    rig->ops->begin(rig->backend, step);
+    queue_layer(rig, &gate);
+    if (interrupts) {
+        queue_layer(rig, &other);
+    }
+    rig->ops->matmul(rig->backend, &down.op);
+    rig->ops->matmul(rig->backend, &next.op);
+    rig_finish(rig, NULL);
+
+    check_part(rig, &next, 0, step, rig_read(rig, next.op.input, step->row_count));
+    return rig_read(rig, next.op.parts[0].output, step->row_count);
+}
+
+// A GPU starts the norm in the matmul before it, in scratch memory that wider rows may have filled with NaN.
+static void a_norm_follows_a_residual(Rig *rig) {
+    const WeightType types[] = {WEIGHT_Q8_0, WEIGHT_BF16};
+    for (int index = 0; index < 4; index++) {
+        int width = index < 2 ? 96 : 256;
+        const float *alone = run_residual(rig, width, types[index % 2], false);
+        assert_memory_equal(run_residual(rig, width, types[index % 2], true), alone, sizeof(float[11][21]));
+    }
+}
+
 static void check_head(Rig *rig, Shape shape, Batch *batch, const int32_t *outputs, int output_count) {
     shape.is_head = true;
     Layer layer = make_layer(rig, shape);
@@ -429,6 +469,7 @@ int main(int count, char **arguments) {
         SMALL_TEST(a_gate_feeds_the_next_matmul),
         SMALL_TEST(a_gate_may_pass_the_range_of_f16),
         LARGE_TEST(every_type_gates_and_reads_an_operand),
+        SMALL_TEST(a_norm_follows_a_residual),
         SMALL_TEST(the_head_reads_only_the_rows_that_ask),
         LARGE_TEST(the_head_covers_a_real_vocabulary),
         SMALL_TEST(a_row_ignores_its_neighbours),

@@ -56,7 +56,8 @@ typedef struct Gpu {
     Queue *queue;
     GpuObject *objects;
     Block scratch[SCRATCH_COUNT];
-    uint8_t *staging; // SCRATCH_STEP, as the host builds it
+    uint8_t *staging;  // SCRATCH_STEP, as the host builds it
+    int operand_width; // of all rows that SCRATCH_OPERAND has ever held; -1 once they have differed
 
     // Of the step that was last begun.
     const Step *step; // borrowed until finish

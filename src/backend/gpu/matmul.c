@@ -80,9 +80,16 @@ static MatmulArguments *find_weigher(Gpu *gpu, DeviceRows rows, DeviceRows opera
     return wrote_only_them && last->input.data != operand.data ? last : NULL;
 }
 
+// A matmul weighs only the columns that it computes. Those from there to the stride hold zeros until rows of
+// another width come through, and the zero weights that meet them would not cancel those rows' NaNs.
+static bool padding_is_clear(const Gpu *gpu, int width) {
+    return width % TILE_COLUMNS == 0 || gpu->operand_width == width;
+}
+
 static void weigh(Gpu *gpu, WeighArguments arguments) {
     DeviceRows operand = arguments.weighing.operand;
-    MatmulArguments *weigher = arguments.sources == 0 ? find_weigher(gpu, arguments.input, operand) : NULL;
+    bool may_fuse = arguments.sources == 0 && padding_is_clear(gpu, arguments.weighing.norm.width);
+    MatmulArguments *weigher = may_fuse ? find_weigher(gpu, arguments.input, operand) : NULL;
     if (weigher != NULL) {
         weigher->weighing = arguments.weighing;
         return;
@@ -93,6 +100,8 @@ static void weigh(Gpu *gpu, WeighArguments arguments) {
 
 // Turns f32 rows into the matmul's operand. `whole` describes that for all of the rows.
 static void prepare_input(Gpu *gpu, NormalizeArguments whole, MatmulArguments *arguments) {
+    int width = whole.norm.width;
+    gpu->operand_width = gpu->operand_width == 0 || gpu->operand_width == width ? width : -1;
     arguments->input = whole.output;
     if (whole.output.is_packed && whole.output.generated_count > 0) {
         arguments->norm = whole.norm;
