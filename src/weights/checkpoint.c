@@ -1,5 +1,6 @@
 #include "weights/checkpoint.h"
 
+#include <dirent.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -35,6 +36,23 @@ static char *parent_folder(const char *path, Error *error) {
     return length == 0 ? text_format(error, ".") : text_format(error, "%.*s", max_int(length - 1, 1), path);
 }
 
+// A folder of GGUF files, which `hf download --local-dir` leaves, does not say which of them is meant.
+static void suggest_gguf(const char *folder, Error *error) {
+    DIR *listing = opendir(folder);
+    if (listing == NULL) {
+        return;
+    }
+    const struct dirent *entry = readdir(listing);
+    while (entry != NULL && !text_ends_with(entry->d_name, ".gguf")) {
+        entry = readdir(listing);
+    }
+    if (entry != NULL) {
+        Error cause = *error;
+        error_set(error, cause.kind, "%s; to run %s, name that file", cause.message, entry->d_name);
+    }
+    closedir(listing);
+}
+
 static bool read_files(Checkpoint *checkpoint, const char *path, Error *error) {
     bool is_folder = path_is_folder(path);
     checkpoint->path = text_format(error, "%s", path);
@@ -44,6 +62,9 @@ static bool read_files(Checkpoint *checkpoint, const char *path, Error *error) {
     }
     if (is_folder) {
         checkpoint->config = safetensors_read(path, &checkpoint->set, error);
+        if (checkpoint->config == NULL && error->kind == ERROR_NOT_FOUND) {
+            suggest_gguf(path, error);
+        }
         return checkpoint->config != NULL;
     }
     if (text_ends_with(path, ".safetensors")) {

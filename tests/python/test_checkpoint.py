@@ -208,3 +208,5 @@ def test_what_a_folder_lacks_is_named(probe, tmp_path):
     assert "config.json: awq quantization is not supported" in probe.refusal(folder)
     (folder / "config.json").unlink()
     assert probe.refusal(folder) == f"{folder}/config.json: No such file or directory"
+    (folder / "model-Q4_K_M.gguf").touch()
+    assert probe.refusal(folder).endswith("directory; to run model-Q4_K_M.gguf, name that file")
