@@ -129,6 +129,7 @@ typedef struct DeltaShape {
 //   q, k, v = silu(causal convolution of mixed);  k /= sqrt(sum(k^2) + 1e-6);  q likewise, and / sqrt(size)
 //   S *= exp(decay_rate * softplus(decay + decay_bias));  S += k (sigmoid(strength) * (v - S'k))'
 //   output = output_norm(S'q) * silu(gate)
+// A step with no other kind of op may have runs of no rows, which only replay their tapes.
 typedef struct DeltaOp {
     DeltaShape shape;
     bool tiled_heads;         // value head j reads key head j % key_heads, and not j / (values per key)
@@ -155,9 +156,11 @@ typedef struct BackendOps {
     Vector *(*create_vector)(Backend *backend, const float *values, int length, Error *error);
     Rows *(*create_rows)(Backend *backend, RowsKind kind, int width, Error *error);
 
-    // The bytes of one page, or of one recurrent state, for planning memory before it is taken.
+    // The bytes of one page, or of one recurrent state and of its tape, for planning memory before it is
+    // taken. Each slot comes with a tape, which is no part of the unit that is saved.
     size_t (*page_size)(const Backend *backend, AttentionShape shape);
     size_t (*state_size)(const Backend *backend, DeltaShape shape);
+    size_t (*tape_size)(const Backend *backend, DeltaShape shape);
     Store *(*create_pages)(Backend *backend, AttentionShape shape, int page_count, Error *error);
     Store *(*create_states)(Backend *backend, DeltaShape shape, int slot_count, Error *error);
 

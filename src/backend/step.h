@@ -9,6 +9,7 @@
 
 enum {
     PAGE_TOKENS = 32, // keys and values are kept in pages of this many tokens
+    TAPE_ROWS = 16,   // the most rows of a check
     POSITION_AXES = 3,
     TOKEN_EMBEDDED = -1, // in place of a token: the row brings its own embedding
 };
@@ -25,6 +26,10 @@ typedef enum RunMask {
     MASK_BOTH_WAYS,
 } RunMask;
 
+// A check is a generated run that does not commit. It leaves the recurrent state at `history`, and notes the
+// inputs of its first TAPE_ROWS rows on the slot's tape. The sequence's next run, a generated one, counts the
+// rows that were right in both `history` and `replayed`, and the state takes them in before that run's own,
+// with the bits that committing them would have given.
 typedef struct Run {
     int row_count;
     int history;          // tokens of the sequence before this run; at 0 the recurrent state starts from zero
@@ -32,7 +37,8 @@ typedef struct Run {
     int slot;             // which recurrent state is the sequence's
     RunKind kind;
     RunMask mask;
-    bool commits; // if false, the recurrent state is read and left as it was
+    bool commits; // if false, the run's own rows stay out of the recurrent state
+    int replayed; // the last so many tokens of the history are still on the tape
 } Run;
 
 // Rotary position (time, height, width). Text has all three equal; after a picture they leave the cache

@@ -14,6 +14,8 @@ typedef struct Family {
     void (*load)(Loader *loader, void *layers);
     // `store` is what this layer remembers in, of the kind that the configuration gives it.
     void (*run_layer)(const void *layers, int index, const Stream *stream, Store *store);
+    // Only the delta op of a recurrent layer. NULL in a family that has none.
+    void (*replay_layer)(const void *layers, int index, const Stream *stream, Store *store);
 } Family;
 
 extern const Family FAMILY_QWEN3_5;

@@ -159,6 +159,15 @@ size_t model_state_size(const ModelDescription *description, const Backend *back
     return size;
 }
 
+size_t model_tape_size(const ModelDescription *description, const Backend *backend) {
+    size_t size = 0;
+    for (int layer = 0; layer < description->layer_count; layer++) {
+        const LayerMemory *memory = &description->layers[layer];
+        size += memory->kind == STORE_STATES ? backend->ops->tape_size(backend, memory->delta) : 0;
+    }
+    return size;
+}
+
 bool model_create_stores(Model *model, int page_count, int slot_count, Error *error) {
     Backend *backend = model->stream.backend;
     for (int layer = 0; layer < model->config.layer_count; layer++) {
@@ -244,6 +253,24 @@ bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error) {
     }
     model->logit_rows = step->output_count;
     return true;
+}
+
+bool model_replay(Model *model, Run run, Error *error) {
+    if (run.replayed == 0 || !model->family->replay_layer) {
+        return true;
+    }
+    run.row_count = 0;
+    run.kind = RUN_GENERATED;
+    run.commits = true;
+    Step step = {.runs = &run, .run_count = 1};
+    Backend *backend = model->stream.backend;
+    backend->ops->begin(backend, &step);
+    for (int layer = 0; layer < model->config.layer_count; layer++) {
+        if (model->config.layers[layer] == STORE_STATES) {
+            model->family->replay_layer(model->layers, layer, &model->stream, model->stores[layer]);
+        }
+    }
+    return backend->ops->finish(backend, NULL, error);
 }
 
 bool model_read_logits(Model *model, int first, int count, float *logits, Error *error) {

@@ -46,6 +46,7 @@ bool model_describe(const Checkpoint *checkpoint, ModelDescription *description,
 // The bytes that one more page, or one more slot, takes over all layers. 0 if no layer keeps that kind.
 size_t model_page_size(const ModelDescription *description, const Backend *backend);
 size_t model_state_size(const ModelDescription *description, const Backend *backend);
+size_t model_tape_size(const ModelDescription *description, const Backend *backend);
 
 // Puts the weights and one step's activations on the back end, which must outlive the model. The checkpoint
 // may be closed afterwards. The caller owns the result.
@@ -69,6 +70,10 @@ const Rows *model_tap(Model *model, int layer, Error *error);
 // Runs a step within the back end's limits, and waits for it. If the step has samplings, `tokens` gets one
 // token for each output; if not, it may be NULL. A token outside the vocabulary is an error.
 bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error);
+
+// Brings a slot's recurrent state up to date without a step, so that it can be saved. Of the run, only
+// `history`, `pages`, `slot` and `replayed` count.
+bool model_replay(Model *model, Run run, Error *error);
 
 // The logits of the last step's outputs `first` to `first + count - 1`, as count x vocabulary floats.
 bool model_read_logits(Model *model, int first, int count, float *logits, Error *error);

@@ -43,18 +43,8 @@ typedef struct Hybrid {
 
 // ---- Running ----
 
-static void delta_net_run(const DeltaNet *net, const DeltaRows *rows, const Stream *stream, Store *states) {
-    Backend *backend = stream->backend;
-    MatmulOp inputs = {
-        .input = stream->hidden,
-        .norm = net->norm,
-        .mode = MATMUL_STORE,
-        .part_count = 4,
-        .parts = {{.matrix = net->mixed, .output = rows->mixed},
-                  {.matrix = net->gate, .output = rows->gate},
-                  {.matrix = net->decay, .output = rows->decay},
-                  {.matrix = net->strength, .output = rows->strength}},
-    };
+static void delta_net_recall(const DeltaNet *net, const DeltaRows *rows, const Stream *stream,
+                             Store *states) {
     DeltaOp recall = {
         .shape = stream->config->delta,
         .tiled_heads = rows->tiled_heads,
@@ -69,8 +59,23 @@ static void delta_net_run(const DeltaNet *net, const DeltaRows *rows, const Stre
         .states = states,
         .output = rows->recalled,
     };
+    stream->backend->ops->delta(stream->backend, &recall);
+}
+
+static void delta_net_run(const DeltaNet *net, const DeltaRows *rows, const Stream *stream, Store *states) {
+    Backend *backend = stream->backend;
+    MatmulOp inputs = {
+        .input = stream->hidden,
+        .norm = net->norm,
+        .mode = MATMUL_STORE,
+        .part_count = 4,
+        .parts = {{.matrix = net->mixed, .output = rows->mixed},
+                  {.matrix = net->gate, .output = rows->gate},
+                  {.matrix = net->decay, .output = rows->decay},
+                  {.matrix = net->strength, .output = rows->strength}},
+    };
     backend->ops->matmul(backend, &inputs);
-    backend->ops->delta(backend, &recall);
+    delta_net_recall(net, rows, stream, states);
     stream_add(stream, net->output, rows->recalled);
 }
 
@@ -83,6 +88,11 @@ static void run_layer(const void *memory, int index, const Stream *stream, Store
         attention_run(&layer->attention, stream, store);
     }
     feed_forward_run(&layer->feed_forward, stream);
+}
+
+static void replay_layer(const void *memory, int index, const Stream *stream, Store *store) {
+    const Hybrid *hybrid = memory;
+    delta_net_recall(&hybrid->layers[index].delta_net, &hybrid->rows, stream, store);
 }
 
 // ---- Loading ----
@@ -204,4 +214,5 @@ const Family FAMILY_QWEN3_5 = {
     .configure = configure,
     .load = load,
     .run_layer = run_layer,
+    .replay_layer = replay_layer,
 };

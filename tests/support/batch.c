@@ -7,6 +7,7 @@ Batch *batch_create(Rig *rig, int home_count, int context) {
     batch->home_count = home_count;
     batch->pages_per_home = divide_up(context, PAGE_TOKENS);
     batch->pages = rig_shuffle(rig, home_count * batch->pages_per_home);
+    batch->taped_from = rig_allocate(rig, home_count, sizeof(int));
     return batch;
 }
 
@@ -38,6 +39,7 @@ static void add_run(Batch *batch, const Piece *piece) {
     Step *step = &batch->step;
     assert_true(step->run_count < RIG_RUNS && step->row_count + piece->row_count <= RIG_ROWS);
     assert_true(piece->history + piece->row_count <= batch->pages_per_home * PAGE_TOKENS);
+    int *taped_from = &batch->taped_from[batch_slot(batch, piece->sequence)];
     batch->runs[step->run_count++] = (Run){
         .row_count = piece->row_count,
         .history = piece->history,
@@ -46,7 +48,9 @@ static void add_run(Batch *batch, const Piece *piece) {
         .kind = piece->kind == PROMPT || piece->kind == PICTURE ? RUN_PROMPT : RUN_GENERATED,
         .mask = piece->kind == PICTURE || piece->kind == BLOCK ? MASK_BOTH_WAYS : MASK_CAUSAL,
         .commits = piece->kind != CHECK && !is_guessed(piece),
+        .replayed = *taped_from > 0 ? max_int(piece->history - (*taped_from - 1), 0) : 0,
     };
+    *taped_from = piece->kind == CHECK ? 1 + piece->history : 0;
     for (int place = piece->history; place < piece->history + piece->row_count; place++) {
         batch->tokens[step->row_count] = piece_token(piece, place);
         batch->positions[step->row_count] = piece_position(piece, place);

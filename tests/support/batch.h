@@ -10,7 +10,7 @@ typedef enum PieceKind {
     PROMPT,
     PICTURE, // a prompt whose rows see both ways
     DECODE,
-    CHECK, // generated rows that do not commit
+    CHECK, // generated rows that do not commit; the next piece replays those that its history includes
     GUESS, // the same, with tokens that the sequence does not go on to have
     BLOCK, // a GUESS whose rows see both ways
 } PieceKind;
@@ -37,6 +37,7 @@ typedef struct Batch {
     int rotation;
     int pages_per_home;
     const int32_t *pages;
+    int *taped_from; // [slot]: 1 + the history of its last run, if that was a check; else 0
 
     Step step;
     const Piece *pieces; // one for each run of the step

@@ -382,6 +382,53 @@ static void a_large_state_comes_back_whole(Rig *rig) {
     }
 }
 
+// Every count of kept rows, in a chain, beside a neighbour that keeps other counts. Both states are compared
+// with those of sequences that commit the same rows.
+static void check_replay(Rig *rig, DeltaShape shape, bool tiled_heads, int stride) {
+    Layer *layer = make_layer(rig, shape, tiled_heads, 4);
+    Store *states = layer->op.states;
+    Ledger ledger = ledger_create(rig, 2, 512);
+    int lengths[2] = {0};
+    for (int kept = 0; kept <= TAPE_ROWS; kept += stride) {
+        const Piece checks[] = {{0, CHECK, 0, lengths[0], min_int(kept + 3, TAPE_ROWS)},
+                                {0, kept % 3 == 2 ? DECODE : CHECK, 1, lengths[1], TAPE_ROWS - kept / 2}};
+        enter_script(rig, layer, &ledger, SCRIPT(checks));
+        lengths[0] += kept;
+        lengths[1] += kept % 3 == 2 ? checks[1].row_count : TAPE_ROWS - kept;
+    }
+    const Piece last[] = {{0, CHECK, 0, lengths[0], 2}, {0, CHECK, 1, lengths[1], 5}};
+    enter_script(rig, layer, &ledger, SCRIPT(last));
+    const Piece replays[] = {{0, DECODE, 0, ++lengths[0], 0}, {0, DECODE, 1, lengths[1] += 4, 0}};
+    assert_true(batch_next(layer->batch, &SCRIPT(replays)));
+    rig->ops->begin(rig->backend, &layer->batch->step);
+    rig->ops->delta(rig->backend, &layer->op);
+    rig_finish(rig, NULL);
+
+    for (int sequence = 0; sequence < 2; sequence++) {
+        layer->batch->rotation = 0;
+        const void *replayed = rig_save(rig, states, batch_slot(layer->batch, sequence));
+        layer->batch->rotation = 2;
+        for (int done = 0; done < lengths[sequence]; done += RIG_GENERATED_ROWS) {
+            const Piece plain[] = {
+                {0, DECODE, sequence, done, min_int(lengths[sequence] - done, RIG_GENERATED_ROWS)}};
+            enter_script(rig, layer, &ledger, SCRIPT(plain));
+        }
+        const void *committed = rig_save(rig, states, batch_slot(layer->batch, sequence));
+        assert_memory_equal(replayed, committed, states->unit_size);
+    }
+    assert_true(ledger.repeats >= lengths[0] + lengths[1]);
+}
+
+static void a_replay_gives_the_bits_of_a_commit(Rig *rig) {
+    check_replay(rig, (DeltaShape){1, 2, 32}, false, 1);
+    check_replay(rig, (DeltaShape){1, 1, 128}, false, 8);
+}
+
+static void a_replay_of_real_size_gives_the_bits_of_a_commit(Rig *rig) {
+    check_replay(rig, REAL, true, 1);
+    check_replay(rig, (DeltaShape){2, 4, 64}, false, 1);
+}
+
 int main(int count, char **arguments) {
     (void)count;
     const RigTest tests[] = {
@@ -397,6 +444,8 @@ int main(int count, char **arguments) {
         LARGE_TEST(a_row_of_real_size_ignores_its_neighbours),
         SMALL_TEST(a_restored_state_gives_the_same_bits),
         SMALL_TEST(a_large_state_comes_back_whole),
+        SMALL_TEST(a_replay_gives_the_bits_of_a_commit),
+        LARGE_TEST(a_replay_of_real_size_gives_the_bits_of_a_commit),
     };
     return rig_main(tests, COUNT_OF(tests), arguments);
 }

@@ -139,8 +139,14 @@ static Store *create_states(Backend *backend, DeltaShape shape, int slot_count, 
                     shape.head_size);
         return NULL;
     }
-    return create_store(processor, slot_count, cpu_state_size(backend, shape),
-                        cpu_delta_needs(processor, shape), error);
+    Store *states = create_store(processor, slot_count, cpu_state_size(backend, shape),
+                                 cpu_delta_needs(processor, shape), error);
+    uint8_t *tapes = take(processor, (size_t)slot_count, cpu_tape_size(backend, shape), error);
+    if (states == NULL || tapes == NULL) {
+        return NULL;
+    }
+    ((CpuStore *)states)->tapes = tapes;
+    return states;
 }
 
 static size_t free_memory(Backend *backend) {
@@ -248,6 +254,7 @@ static const BackendOps OPS = {
     .create_rows = create_rows,
     .page_size = cpu_page_size,
     .state_size = cpu_state_size,
+    .tape_size = cpu_tape_size,
     .create_pages = create_pages,
     .create_states = create_states,
     .free_memory = free_memory,

@@ -18,6 +18,7 @@ typedef struct CpuRows {
 typedef struct CpuStore {
     Store base;
     uint8_t *bytes;
+    uint8_t *tapes; // of recurrent states: one for each slot
 } CpuStore;
 
 // Memory whose contents last for one op. It grows while objects are made, so that a step allocates nothing.
@@ -86,6 +87,7 @@ Needs cpu_attention_needs(const Processor *processor, AttentionShape shape);
 void cpu_attention(Backend *backend, const AttentionOp *op);
 
 size_t cpu_state_size(const Backend *backend, DeltaShape shape);
+size_t cpu_tape_size(const Backend *backend, DeltaShape shape);
 Needs cpu_delta_needs(const Processor *processor, DeltaShape shape);
 void cpu_delta(Backend *backend, const DeltaOp *op);
 

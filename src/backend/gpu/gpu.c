@@ -12,6 +12,7 @@ static void destroy(Backend *backend) {
         gpu->objects = object->next;
         gpu_release(gpu, &object->block);
         gpu_release(gpu, &object->remainders);
+        gpu_release(gpu, &object->tapes);
         free(object);
     }
     for (int index = 0; index < SCRATCH_COUNT; index++) {
@@ -34,6 +35,7 @@ static const BackendOps OPS = {
     .create_rows = gpu_create_rows,
     .page_size = gpu_page_size,
     .state_size = gpu_state_size,
+    .tape_size = gpu_tape_size,
     .create_pages = gpu_create_pages,
     .create_states = gpu_create_states,
     .free_memory = free_memory,

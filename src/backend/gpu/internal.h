@@ -20,6 +20,7 @@ typedef struct GpuObject {
     } head;
     Block block;
     Block remainders;   // of an operand that unquantized weights may multiply
+    Block tapes;        // of recurrent states
     DeviceMatrix tiles; // of a matrix
     bool is_float_matrix;
     bool is_packed_operand;
@@ -97,6 +98,7 @@ Vector *gpu_create_vector(Backend *backend, const float *values, int length, Err
 Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error);
 size_t gpu_page_size(const Backend *backend, AttentionShape shape);
 size_t gpu_state_size(const Backend *backend, DeltaShape shape);
+size_t gpu_tape_size(const Backend *backend, DeltaShape shape);
 Store *gpu_create_pages(Backend *backend, AttentionShape shape, int page_count, Error *error);
 Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Error *error);
 

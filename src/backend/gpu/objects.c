@@ -234,6 +234,11 @@ size_t gpu_state_size(const Backend *backend, DeltaShape shape) {
     return (size_t)shape.value_heads * (size_t)delta_head_floats(shape.head_size) * sizeof(float);
 }
 
+size_t gpu_tape_size(const Backend *backend, DeltaShape shape) {
+    (void)backend;
+    return (size_t)(shape.value_heads * TAPE_ROWS * delta_tape_row_floats(shape.head_size)) * sizeof(float);
+}
+
 static Store *create_store(Gpu *gpu, int unit_count, size_t unit_size, Error *error) {
     GpuObject *object = create_object(gpu, (size_t)unit_count * unit_size, error);
     if (object == NULL) {
@@ -268,5 +273,7 @@ Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Err
         !gpu_reserve(gpu, &gpu->scratch[SCRATCH_VALUE_RECORDS], values, error)) {
         return NULL;
     }
-    return create_store(gpu, slot_count, gpu_state_size(backend, shape), error);
+    Store *states = create_store(gpu, slot_count, gpu_state_size(backend, shape), error);
+    size_t tapes = (size_t)slot_count * gpu_tape_size(backend, shape);
+    return states != NULL && gpu_reserve(gpu, &((GpuObject *)states)->tapes, tapes, error) ? states : NULL;
 }

@@ -116,6 +116,7 @@ static DeltaArguments delta_arguments(const Gpu *gpu, const DeltaOp *op) {
         .decay_rate = gpu_address(op->decay_rate),
         .decay_bias = gpu_address(op->decay_bias),
         .states = gpu_address(op->states),
+        .tapes = gpu_object(op->states)->tapes.address,
         .key_records = gpu->scratch[SCRATCH_KEY_RECORDS].address,
         .value_records = gpu->scratch[SCRATCH_VALUE_RECORDS].address,
         .key_heads = op->shape.key_heads,

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 
 _Static_assert(sizeof(DeviceChange) == sizeof(LogitChange), "changes are copied as they are");
+_Static_assert((int)DELTA_TAPE_ROWS == TAPE_ROWS, "the kernels tape a whole check");
 
 size_t gpu_step_size(StepLimits limits) {
     size_t table_size = (size_t)divide_up(limits.context, PAGE_TOKENS) * sizeof(int32_t);
@@ -45,6 +46,7 @@ static void stage_runs(const Step *step, Staged *staged) {
             .slot = run->slot,
             .both_ways = run->mask == MASK_BOTH_WAYS,
             .commits = run->commits,
+            .replayed = run->replayed,
         };
         for (int end = row + run->row_count; row < end; row++) {
             const int32_t *axes = step->positions[row].axes;

@@ -20,6 +20,7 @@ typedef struct DeviceRun {
     int slot;
     int both_ways;
     int commits;
+    int replayed;
 } DeviceRun;
 
 typedef struct DeviceRow {
@@ -215,6 +216,7 @@ typedef struct DeltaArguments {
     ADDRESS(const float) decay_rate;
     ADDRESS(const float) decay_bias;
     ADDRESS(float) states;
+    ADDRESS(float) tapes;
     ADDRESS(void) key_records; // scratch, for prompts: [chunk][head]
     ADDRESS(void) value_records;
     int key_heads;

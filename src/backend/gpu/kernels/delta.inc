@@ -1,5 +1,6 @@
 // The gated delta net, token by token, for generated rows. A threadgroup takes one value head of one run,
 // from the convolution to the gated norm, and holds the head's state in registers meanwhile.
+// Rows that are replayed from the tape go through the very same instructions, ahead of the run's own.
 #pragma once
 
 #include "backend/gpu/kernels/common.inc"
@@ -30,8 +31,11 @@ struct Channel {
 
 // The rows of a run that are in threadgroup memory.
 struct Batch {
-    int first_row;
+    int first_row; // of the step; means nothing in a replay
     int count;
+    DEVICE float *tape; // at the first of these rows
+    bool replays;       // the inputs come from the tape, and nothing is emitted
+    bool records;       // the inputs go to the tape
 };
 
 template <int SIZE>
@@ -48,16 +52,23 @@ FUNCTION DEVICE float *head_state(CONSTANT DeltaArguments &arguments, DEVICE con
            size_t(run->slot * arguments.value_heads + head) * size_t(delta_head_floats(SIZE));
 }
 
+template <int SIZE>
 FUNCTION void convolve(CONSTANT DeltaArguments &arguments, THREAD const Batch &batch, THREAD Channel &channel,
-                       SHARED float *results) {
+                       int thread, SHARED float *results) {
+    DEVICE float *taped = batch.tape + thread;
+    DEVICE const float *source =
+        batch.replays ? taped : row_values(arguments.mixed, batch.first_row) + channel.column;
+    int stride = batch.replays ? delta_tape_row_floats(SIZE) : arguments.mixed.stride;
     float inputs[DELTA_BATCH];
     UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
-        inputs[at] =
-            at < batch.count ? row_values(arguments.mixed, batch.first_row + at)[channel.column] : 0.0F;
+        inputs[at] = at < batch.count ? source[at * stride] : 0.0F;
     }
     UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
         if (at >= batch.count) {
             break;
+        }
+        if (batch.records) {
+            taped[at * delta_tape_row_floats(SIZE)] = inputs[at];
         }
         float sum = channel.taps[0] * channel.history[0];
         sum = fma(channel.taps[1], channel.history[1], sum);
@@ -70,17 +81,25 @@ FUNCTION void convolve(CONSTANT DeltaArguments &arguments, THREAD const Batch &b
     }
 }
 
+template <int SIZE>
 FUNCTION void prepare_gates(CONSTANT DeltaArguments &arguments, int head, THREAD const Batch &batch,
                             int dimension, THREAD const Channel &channel, SHARED DeltaMemory *memory) {
     float gates[DELTA_BATCH];
     UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
-        gates[at] =
-            at < batch.count ? row_values(arguments.gate, batch.first_row + at)[channel.column] : 0.0F;
+        gates[at] = at < batch.count && !batch.replays
+                        ? row_values(arguments.gate, batch.first_row + at)[channel.column]
+                        : 0.0F;
     }
     if (dimension < batch.count) {
-        float decay = row_values(arguments.decay, batch.first_row + dimension)[head] + channel.taps[2];
-        float strength = row_values(arguments.strength, batch.first_row + dimension)[head];
-        memory->fade[dimension] = exp(channel.taps[1] * softplus(decay));
+        DEVICE float *taped = batch.tape + dimension * delta_tape_row_floats(SIZE) + 3 * SIZE;
+        int row = batch.first_row + dimension;
+        float decay = batch.replays ? taped[0] : row_values(arguments.decay, row)[head];
+        float strength = batch.replays ? taped[1] : row_values(arguments.strength, row)[head];
+        if (batch.records) {
+            taped[0] = decay;
+            taped[1] = strength;
+        }
+        memory->fade[dimension] = exp(channel.taps[1] * softplus(decay + channel.taps[2]));
         memory->strength[dimension] = sigmoid(strength);
     }
     UNROLL for (int at = 0; at < DELTA_BATCH; at++) {
@@ -181,9 +200,10 @@ template <int SIZE>
 FUNCTION void delta_batch(CONSTANT DeltaArguments &arguments, Place place, THREAD const Batch &batch,
                           THREAD Channel &channel, THREAD Floats4 *state, SHARED DeltaMemory *memory) {
     if (place.thread < 3 * SIZE) {
-        convolve(arguments, batch, channel, &memory->vectors[0][place.thread / SIZE][place.thread % SIZE]);
+        convolve<SIZE>(arguments, batch, channel, place.thread,
+                       &memory->vectors[0][place.thread / SIZE][place.thread % SIZE]);
     } else {
-        prepare_gates(arguments, place.x, batch, place.thread % SIZE, channel, memory);
+        prepare_gates<SIZE>(arguments, place.x, batch, place.thread % SIZE, channel, memory);
     }
     group_barrier();
     KEEP_LOOP for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
@@ -194,10 +214,21 @@ FUNCTION void delta_batch(CONSTANT DeltaArguments &arguments, Place place, THREA
         scan_row<SIZE>(at, place.thread, state, memory);
     }
     group_barrier();
-    KEEP_LOOP for (int at = warp_of(place); at < batch.count; at += 4 * SIZE / LANES) {
+    KEEP_LOOP for (int at = warp_of(place); at < batch.count && !batch.replays; at += 4 * SIZE / LANES) {
         emit_row<SIZE>(arguments, place, batch.first_row, at, memory);
     }
     group_barrier();
+}
+
+template <int SIZE>
+FUNCTION void store_state(DEVICE float *stored, int thread, THREAD const Floats4 *state,
+                          THREAD const Channel &channel) {
+    UNROLL for (int group = 0; group < SIZE / 16; group++) {
+        ((DEVICE Floats4 *)stored)[thread + group * 4 * SIZE] = state[group];
+    }
+    UNROLL for (int age = 0; age < CONVOLUTION_HISTORY && thread < 3 * SIZE; age++) {
+        stored[SIZE * SIZE + thread + age * 3 * SIZE] = channel.history[age];
+    }
 }
 
 template <int SIZE>
@@ -205,11 +236,14 @@ FUNCTION void delta_head(CONSTANT DeltaArguments &arguments, Place place, SHARED
     DEVICE const DeviceRun *run = arguments.step.runs + place.y;
     int first_row = run->first_row;
     int row_count = run->row_count;
-    bool resumes = run->history > 0;
+    int replayed = run->replayed;
+    bool resumes = run->history > replayed;
     bool commits = run->commits;
     DEVICE float *stored = head_state<SIZE>(arguments, run, place.x);
-    DEVICE Floats4 *matrix = (DEVICE Floats4 *)stored + place.thread;
-    DEVICE float *history = stored + SIZE * SIZE + place.thread;
+    DEVICE const Floats4 *matrix = (DEVICE const Floats4 *)stored + place.thread;
+    DEVICE const float *history = stored + SIZE * SIZE + place.thread;
+    DEVICE float *tape = arguments.tapes + size_t(run->slot * arguments.value_heads + place.x) *
+                                               size_t(DELTA_TAPE_ROWS * delta_tape_row_floats(SIZE));
     bool has_channel = place.thread < 3 * SIZE;
 
     // Only an earlier step wrote any of this, so it is read while the kernel before still runs.
@@ -232,18 +266,18 @@ FUNCTION void delta_head(CONSTANT DeltaArguments &arguments, Place place, SHARED
         channel.taps[2] = arguments.decay_bias[place.x];
     }
     await_inputs();
-    KEEP_LOOP for (int done = 0; done < row_count; done += DELTA_BATCH) {
-        Batch batch = {first_row + done, min(row_count - done, int(DELTA_BATCH))};
+    // Replayed rows count as those before row 0.
+    KEEP_LOOP for (int done = -replayed; done < row_count;) {
+        bool replays = done < 0;
+        int taped = replays ? replayed + done : done;
+        bool records = !replays && !commits && done < DELTA_TAPE_ROWS;
+        Batch batch = {first_row + max(done, 0), min(replays ? -done : row_count - done, int(DELTA_BATCH)),
+                       tape + taped % DELTA_TAPE_ROWS * delta_tape_row_floats(SIZE), replays, records};
         delta_batch<SIZE>(arguments, place, batch, channel, state, memory);
-    }
-    if (!commits) {
-        return;
-    }
-    UNROLL for (int group = 0; group < SIZE / 16; group++) {
-        matrix[group * 4 * SIZE] = state[group];
-    }
-    UNROLL for (int age = 0; age < CONVOLUTION_HISTORY && has_channel; age++) {
-        history[age * 3 * SIZE] = channel.history[age];
+        done += batch.count;
+        if (done == 0 || (done == row_count && commits)) {
+            store_state<SIZE>(stored, place.thread, state, channel);
+        }
     }
 }
 

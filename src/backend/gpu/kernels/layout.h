@@ -7,6 +7,7 @@ enum {
     PROMPT_BLOCK_ROWS = 128,
     CONVOLUTION_HISTORY = 3,
     DELTA_CHUNK = 16,
+    DELTA_TAPE_ROWS = 16,
 };
 
 // Packed rows are bf16, laid out for the matmul that reads them. `stride` is a multiple of 256.
@@ -63,4 +64,10 @@ PURE size_t delta_key_record_bytes(int head_size) {
 
 PURE size_t delta_value_record_bytes(int head_size) {
     return ((size_t)head_size + 2 * (size_t)DELTA_CHUNK + 2) * DELTA_CHUNK * 4;
+}
+
+// A value head's tape holds, for each row of a check, the inputs of its query, key and value, and then those
+// of its decay and strength. The rest pads the row to whole sectors.
+PURE int delta_tape_row_floats(int head_size) {
+    return 3 * head_size + 8;
 }
