@@ -212,6 +212,8 @@ static bool run_bench(void *untyped, Operands *operands, Error *error) {
     }
     // Made-up prompts would push the user's own off the disk.
     options->model.max_cache_disk = (OptionalNumber){.given = true, .value = 0};
+    // Replies to them repeat themselves, so guesses would flatter the figures.
+    options->model.draft = (DraftOptions){0};
     double start = clock_seconds();
     Engine *engine = model_open(&options->model, error);
     if (engine == NULL) {

@@ -25,6 +25,7 @@ static Engine *open_engine(const char *path, const ModelOptions *options, Error 
         .threads = options->threads,
         .quant = options->quant,
         .kv_format = options->kv_format,
+        .draft = options->draft,
         .max_context = (int)options->max_context,
         .max_memory = options->max_memory,
         .max_sequences = options->max_sequences,

@@ -30,10 +30,14 @@ static bool read_kv_format(const Flag *flag, const char *text, void *target, Err
     return true;
 }
 
-// The engine has no drafts, so the choices that it can meet are one and the same, and nothing is stored.
 static bool read_draft(const Flag *flag, const char *text, void *target, Error *error) {
-    (void)target;
-    return flag_choose(flag, text, &(int){0}, error);
+    static const DraftOptions choices[] = {{.lookup = true}, {0}, {.lookup = true}};
+    int index = 0;
+    if (!flag_choose(flag, text, &index, error)) {
+        return false;
+    }
+    *(DraftOptions *)target = choices[index];
+    return true;
 }
 
 static bool read_optional_size(const Flag *flag, const char *text, void *target, Error *error) {
@@ -60,8 +64,8 @@ const Flag engine_flags[] = {
      .offset = offsetof(ModelOptions, quant), .initial = "auto"},
     {"--kv-format", "auto|f16|int8", "how keys and values are stored", read_kv_format,
      .offset = offsetof(ModelOptions, kv_format), .initial = "auto"},
-    {"--draft", "auto|off", "guessing ahead; there are no drafts, so both are off", read_draft,
-     .initial = "auto"},
+    {"--draft", "auto|off|lookup", "who guesses ahead, which changes no reply", read_draft,
+     .offset = offsetof(ModelOptions, draft), .initial = "auto"},
     {"--max-context", "SIZE", "the most tokens in a prompt and its reply (default: what fits)",
      flag_read_size, .offset = offsetof(ModelOptions, max_context), .minimum = 2, .maximum = 1 << 30},
     {"--max-memory", "SIZE", "the most memory to use (default: from the machine)", flag_read_size,

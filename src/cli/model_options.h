@@ -12,6 +12,7 @@ typedef struct ModelOptions {
     int threads;
     Quant quant;
     KvFormat kv_format;
+    DraftOptions draft;
     size_t max_context;
     size_t max_memory;
     OptionalNumber max_cache_disk;

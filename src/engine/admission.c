@@ -238,6 +238,16 @@ bool admission_restore(Scheduler *scheduler) {
 
 // ---- Leaving ----
 
+// A state is saved with nothing left on its tape.
+static bool replay_tape(Scheduler *scheduler, Sequence *sequence) {
+    Run run = {.history = sequence->done,
+               .pages = sequence->trail.pages,
+               .slot = sequence->slot,
+               .replayed = sequence->taped};
+    sequence->taped = 0;
+    return model_replay(scheduler->runtime->model, run, &scheduler->failure);
+}
+
 bool admission_publish(Scheduler *scheduler, Sequence *sequence, bool with_snapshot) {
     if (sequence->request.uncached || sequence->restore_goal > 0) {
         return true;
@@ -246,6 +256,9 @@ bool admission_publish(Scheduler *scheduler, Sequence *sequence, bool with_snaps
     while (trail->tip->end + PAGE_TOKENS <= sequence->done) {
         trail_share(&scheduler->cache.tree, trail, sequence->tokens + trail->tip->end);
         spill_offer_page(scheduler->spill, trail->tip, sequence->stamp);
+    }
+    if (with_snapshot && !replay_tape(scheduler, sequence)) {
+        return false;
     }
     Snapshot *snapshot = NULL;
     if (with_snapshot && !cache_snapshot(&scheduler->cache, trail, sequence->tokens, sequence->done,
@@ -262,6 +275,7 @@ void admission_release(Scheduler *scheduler, Sequence *sequence) {
         spill_refresh(scheduler->spill, &sequence->trail, sequence->stamp);
     }
     sequence->restore_goal = 0;
+    sequence->taped = 0;
     trail_end(&scheduler->cache.tree, &sequence->trail);
     TAILQ_REMOVE(&scheduler->running, sequence, queue);
     scheduler->running_count--;

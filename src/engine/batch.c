@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "backend/noise.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 
@@ -21,7 +22,8 @@ bool batch_init(Batch *batch, const Backend *backend, Error *error) {
     batch->outputs = memory_allocate((size_t)limits.outputs, sizeof(int32_t), error);
     batch->samplings = memory_allocate((size_t)limits.outputs, sizeof(Sampling), error);
     batch->drawn = memory_allocate((size_t)limits.outputs, sizeof(int32_t), error);
-    return batch->members != NULL && batch->runs != NULL && batch->tokens != NULL &&
+    batch->changes = memory_allocate((size_t)limits.changes, sizeof(LogitChange), error);
+    return batch->changes != NULL && batch->members != NULL && batch->runs != NULL && batch->tokens != NULL &&
            batch->positions != NULL && batch->outputs != NULL && batch->samplings != NULL &&
            batch->drawn != NULL;
 }
@@ -34,16 +36,17 @@ void batch_free(Batch *batch) {
     free(batch->outputs);
     free(batch->samplings);
     free(batch->drawn);
+    free(batch->changes);
 }
 
-// The rows of a check: the last token, and guesses at those after it. 0 for any other run.
-static int checked_rows(const Sequence *sequence) {
+// The rows of a benchmark's check. 0 for any other run.
+static int rehearsed_rows(const Sequence *sequence) {
     bool replying = sequence->length > sequence->prompt_length && sequence->done == sequence->length - 1;
     return replying ? sequence->request.rehearsal_rows : 0;
 }
 
 int batch_reach(const Sequence *sequence) {
-    return max_int(sequence->length, sequence->done + checked_rows(sequence));
+    return max_int(sequence->length, sequence->done + rehearsed_rows(sequence));
 }
 
 // Adds the sequence's next rows, of which the last `output_count` draw a token. False if they do not fit.
@@ -67,7 +70,8 @@ static bool add_run(Batch *batch, Sequence *sequence, RunKind kind, int row_coun
         .pages = sequence->trail.pages,
         .slot = sequence->slot,
         .kind = kind,
-        .commits = checked_rows(sequence) == 0,
+        .commits = rehearsed_rows(sequence) == 0,
+        .replayed = sequence->taped,
     };
     for (int row = 0; row < row_count; row++) {
         int index = sequence->done + row;
@@ -79,6 +83,42 @@ static bool add_run(Batch *batch, Sequence *sequence, RunKind kind, int row_coun
         batch->positions[step->row_count++] = (Position){{index, index, index}};
     }
     return true;
+}
+
+static void copy_changes(Batch *batch, const Penalties *penalties, Sampling *sampling) {
+    LogitChange *changes = batch->changes + batch->change_count;
+    for (int index = 0; index < penalties->change_count; index++) {
+        changes[index] = penalties->changes[index];
+    }
+    sampling->changes = changes;
+    sampling->change_count = penalties->change_count;
+    batch->change_count += penalties->change_count;
+}
+
+// Makes a check of the sequence's run, the last one added, with as many of its guesses as fit in `room` rows.
+// Each row draws as it would if the guesses up to it were already part of the reply.
+static void add_guesses(Batch *batch, Sequence *sequence, int room) {
+    Step *step = &batch->step;
+    Run *run = &batch->runs[step->run_count - 1];
+    Penalties *penalties = &sequence->penalties;
+    Sampling sampling = batch->samplings[step->output_count - 1];
+    int change_count = penalties->change_count;
+    int most = min_int(min_int(sequence->guess_count, room), batch->limits.outputs - step->output_count);
+    int index = sequence->length;
+    for (; index < sequence->length + most &&
+           batch->change_count + penalties->change_count < batch->limits.changes;
+         index++) {
+        penalties_advance(penalties, sequence->tokens, index + 1);
+        sampling.noise_key = noise_key(sequence->request.seed, sequence->request.choice, index + 1);
+        copy_changes(batch, penalties, &sampling);
+        batch->samplings[step->output_count] = sampling;
+        batch->outputs[step->output_count++] = step->row_count;
+        batch->tokens[step->row_count] = sequence->tokens[index];
+        batch->positions[step->row_count++] = (Position){{index, index, index}};
+        run->row_count++;
+        run->commits = false;
+    }
+    penalties_retreat(penalties, sequence->tokens, index, sequence->length, change_count);
 }
 
 static bool is_generating(const Sequence *sequence) {
@@ -104,11 +144,12 @@ static void add_generated_runs(Batch *batch, const SequenceQueue *running) {
         int room =
             min_int(batch->limits.generated_rows, batch->limits.rows) - batch->step.row_count - to_come;
         int rows = min_int(sequence_next_stop(sequence, sequence->done) - sequence->done, max_int(room, 1));
-        int checked = checked_rows(sequence);
-        if (checked > 0) {
-            add_run(batch, sequence, RUN_GENERATED, checked, checked);
-        } else {
-            add_run(batch, sequence, RUN_GENERATED, rows, sequence->done + rows == sequence->length);
+        int rehearsed = rehearsed_rows(sequence);
+        if (rehearsed > 0) {
+            add_run(batch, sequence, RUN_GENERATED, rehearsed, rehearsed);
+        } else if (add_run(batch, sequence, RUN_GENERATED, rows, sequence->done + rows == sequence->length) &&
+                   sequence->guess_count > 0) {
+            add_guesses(batch, sequence, room - 1);
         }
     }
 }

@@ -21,7 +21,8 @@ typedef struct Batch {
     Position *positions;
     int32_t *outputs;
     Sampling *samplings;
-    int32_t *drawn; // for the step's tokens
+    int32_t *drawn;       // for the step's tokens
+    LogitChange *changes; // for the rows of guesses, which each have a list of their own
     int change_count;
 
     double prompt_work;
@@ -33,7 +34,7 @@ typedef struct Batch {
 bool batch_init(Batch *batch, const Backend *backend, Error *error);
 void batch_free(Batch *batch);
 
-// The length that a sequence's pages must hold for its next run.
+// The length that a sequence's pages must hold for its next run, guesses aside.
 int batch_reach(const Sequence *sequence);
 
 // `running` is in order of arrival. The step may come out empty, if every sequence is reading from the disk.

@@ -25,6 +25,16 @@ static void describe_limit(const Reuse *reuse, char *text, size_t size) {
     }
 }
 
+static void describe_guesses(const Timings *timings, char *text, size_t size) {
+    int length = snprintf(text, size, " (kept %d of %d guesses", timings->draft_n_accepted, timings->draft_n);
+    if (timings->plain_ms > 0) {
+        (void)snprintf(text + length, size - (size_t)length, "; %d plain steps at %.1f/s)", timings->plain_n,
+                       timings->plain_n * 1000.0 / timings->plain_ms);
+    } else {
+        (void)snprintf(text + length, size - (size_t)length, ")");
+    }
+}
+
 void ending_describe(const Ending *ending, char *line, size_t size) {
     static const char *const sources[] = {
         [REUSE_NONE] = "", [REUSE_MEMORY] = " from memory", [REUSE_DISK] = " from disk"};
@@ -40,8 +50,12 @@ void ending_describe(const Ending *ending, char *line, size_t size) {
         (void)snprintf(speed, sizeof speed, " at %.1f/s",
                        (timings->predicted_n - 1) * 1000.0 / timings->predicted_ms);
     }
-    (void)snprintf(line, size, "reused %d tokens%s (%s), read %d in %.0f ms, wrote %d%s, %s%s",
+    char guesses[96] = "";
+    if (timings->draft_n > 0) {
+        describe_guesses(timings, guesses, sizeof guesses);
+    }
+    (void)snprintf(line, size, "reused %d tokens%s (%s), read %d in %.0f ms, wrote %d%s%s, %s%s",
                    timings->cache_n, sources[ending->reuse.source], limit, timings->prompt_n,
-                   timings->prompt_ms, timings->predicted_n, speed, reasons[ending->reason],
+                   timings->prompt_ms, timings->predicted_n, speed, guesses, reasons[ending->reason],
                    ending->reason == END_FAILED ? ending->error.message : "");
 }

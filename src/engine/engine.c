@@ -98,7 +98,7 @@ static bool start(Engine *engine, const char *path, const EngineOptions *options
         }
     }
     if (!runtime_load(runtime, options, error) ||
-        !scheduler_init(&engine->scheduler, runtime, engine->spill, error)) {
+        !scheduler_init(&engine->scheduler, runtime, &options->draft, engine->spill, error)) {
         return false;
     }
     engine->facts = facts_gather(runtime);

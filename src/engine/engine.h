@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "engine/draft/drafter.h"
 #include "engine/request.h"
 #include "text/tokenizer.h"
 #include "weights/checkpoint.h"
@@ -17,12 +18,20 @@ typedef struct Logger {
     void *context;
 } Logger;
 
+// Who guesses ahead. Zeroed, nobody does.
+typedef struct DraftOptions {
+    bool lookup;
+    Drafter *drafter; // for tests: borrowed for the engine's life
+    bool checks_all;  // for tests: every guess that fits the step is checked, whether it pays or not
+} DraftOptions;
+
 // Zero means the default everywhere, except that `quant` is then QUANT_NONE. Strings are copied.
 typedef struct EngineOptions {
     BackendKind backend;
     int threads;
     Quant quant;
     KvFormat kv_format;
+    DraftOptions draft;
     int max_context;          // tokens; the memory plan may pick fewer
     size_t max_memory;        // bytes
     int max_sequences;        // requests that run at once; the others wait

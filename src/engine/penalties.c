@@ -98,3 +98,16 @@ void penalties_advance(Penalties *penalties, const int32_t *tokens, int count) {
         add_to_tally(penalties, tokens[count - 1 - REPETITION_WINDOW], (TokenTally){.in_window = -1});
     }
 }
+
+void penalties_retreat(Penalties *penalties, const int32_t *tokens, int count, int earlier_count,
+                       int change_count) {
+    for (; count > earlier_count && penalizes(&penalties->settings); count--) {
+        add_to_tally(penalties, tokens[count - 1], (TokenTally){.in_window = -1, .in_reply = -1});
+        if (count > REPETITION_WINDOW) {
+            add_to_tally(penalties, tokens[count - 1 - REPETITION_WINDOW], (TokenTally){.in_window = 1});
+        }
+    }
+    while (penalties->change_count > change_count) {
+        penalties->places[penalties->changes[--penalties->change_count].token] = 0;
+    }
+}

@@ -27,3 +27,7 @@ void penalties_free(Penalties *penalties);
 
 // The last of the sequence's `count` tokens has just been drawn.
 void penalties_advance(Penalties *penalties, const int32_t *tokens, int count);
+
+// Takes back the advances from `count` tokens down to `earlier_count`, when the list was `change_count` long.
+void penalties_retreat(Penalties *penalties, const int32_t *tokens, int count, int earlier_count,
+                       int change_count);

@@ -15,8 +15,9 @@ typedef struct PlanInput {
     size_t draft;   // room to leave, unless less than as much again would then be spare
     size_t page_size;
     size_t state_size;
-    int context;   // the most that is wanted
-    int sequences; // likewise
+    size_t tape_size; // comes with each live state
+    int context;      // the most that is wanted
+    int sequences;    // likewise
     size_t max_memory;
     int max_pages;
     int max_snapshots;

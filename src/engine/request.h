@@ -41,9 +41,12 @@ typedef struct Timings {
     double prompt_ms; // from the start of work, past any wait in the queue, to the first token
     int predicted_n;
     double predicted_ms; // from the first token to the last
-    int draft_n;
+    int draft_n;         // guesses that were checked
     int draft_n_accepted;
     double queue_ms;
+    // The reply's steps in which no sequence guessed or read a prompt: how fast it goes without a draft.
+    int plain_n;
+    double plain_ms;
 } Timings;
 
 typedef enum ReuseSource {

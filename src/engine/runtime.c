@@ -135,6 +135,7 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
         .draft = runtime->device.kind != BACKEND_CPU ? weights / WEIGHTS_PER_DRAFT : 0,
         .page_size = runtime->page_size,
         .state_size = runtime->state_size,
+        .tape_size = model_tape_size(&runtime->description, backend),
         .context = min_int(wanted_context(runtime, options), limits->context),
         .sequences =
             min_int(min_int(sequences, limits->runs), min_int(limits->generated_rows, limits->outputs)),

@@ -4,7 +4,8 @@
 #include "base/numbers.h"
 #include "engine/admission.h"
 
-bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, Spill *spill, Error *error) {
+bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, const DraftOptions *draft, Spill *spill,
+                    Error *error) {
     scheduler->runtime = runtime;
     scheduler->spill = spill;
     scheduler->pace = pace_start(&runtime->description);
@@ -12,11 +13,13 @@ bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, Spill *spill, 
     TAILQ_INIT(&scheduler->running);
     TAILQ_INIT(&scheduler->ended);
     return batch_init(&scheduler->batch, runtime->backend, error) &&
+           guesser_init(&scheduler->guesser, runtime, draft, error) &&
            cache_init(&scheduler->cache, runtime, error) && spill_attach(spill, &scheduler->cache, error);
 }
 
 void scheduler_free(Scheduler *scheduler) {
     batch_free(&scheduler->batch);
+    guesser_free(&scheduler->guesser);
     cache_free(&scheduler->cache);
 }
 
@@ -99,8 +102,47 @@ static bool make_room(Scheduler *scheduler) {
     return true;
 }
 
+// Guesses get only the pages that no running sequence holds.
+static bool make_guesses(Scheduler *scheduler) {
+    if (!guesser_plan(&scheduler->guesser, &scheduler->running, &scheduler->failure)) {
+        return false;
+    }
+    Sequence *sequence = NULL;
+    TAILQ_FOREACH (sequence, &scheduler->running, queue) {
+        if (sequence->guess_count > 0 && !trail_extend(&scheduler->cache.tree, &sequence->trail,
+                                                       sequence->length + sequence->guess_count)) {
+            sequence->guess_count = sequence->trail.count * PAGE_TOKENS - sequence->length;
+        }
+    }
+    return true;
+}
+
+// Takes a check's tokens one by one, as so many steps would have drawn them, until one was not guessed.
+static bool advance_checked(Scheduler *scheduler, const Member *member, const Run *run) {
+    Sequence *sequence = member->sequence;
+    Timings *timings = &sequence->ending.timings;
+    timings->draft_n += run->row_count - 1;
+    for (int row = 0;; row++) {
+        int32_t token = scheduler->batch.drawn[member->output + row];
+        bool guessed = row + 1 < run->row_count && token == sequence->tokens[sequence->length];
+        timings->draft_n_accepted += guessed;
+        sequence->done++;
+        sequence->taped++;
+        if (!sequence_accept(sequence, token, scheduler->runtime->tokenizer)) {
+            return end_running(scheduler, sequence);
+        }
+        if (!guessed) {
+            return admission_publish(scheduler, sequence, false);
+        }
+    }
+}
+
 static bool advance(Scheduler *scheduler, const Member *member, const Run *run) {
     Sequence *sequence = member->sequence;
+    sequence->taped = 0;
+    if (!run->commits && sequence->guess_count > 0) {
+        return advance_checked(scheduler, member, run);
+    }
     int stop = sequence_next_stop(sequence, sequence->done);
     if (run->commits) {
         sequence->done += run->row_count;
@@ -117,6 +159,19 @@ static bool advance(Scheduler *scheduler, const Member *member, const Run *run) 
     return admission_publish(scheduler, sequence, false);
 }
 
+static void count_plain_step(const Batch *batch, double seconds) {
+    if (batch->step.row_count > batch->step.run_count) {
+        return;
+    }
+    for (int index = 0; index < batch->step.run_count; index++) {
+        Timings *timings = &batch->members[index].sequence->ending.timings;
+        if (timings->predicted_n > 0) {
+            timings->plain_n++;
+            timings->plain_ms += seconds * 1000;
+        }
+    }
+}
+
 static bool run_step(Scheduler *scheduler) {
     Batch *batch = &scheduler->batch;
     batch_fill(batch, &scheduler->running, &scheduler->pace);
@@ -127,7 +182,12 @@ static bool run_step(Scheduler *scheduler) {
     if (!model_step(scheduler->runtime->model, &batch->step, batch->drawn, &scheduler->failure)) {
         return false;
     }
-    pace_record(&scheduler->pace, batch->prompt_work, batch->full, clock_seconds() - start);
+    double seconds = clock_seconds() - start;
+    pace_record(&scheduler->pace, batch->prompt_work, batch->full, seconds);
+    count_plain_step(batch, seconds);
+    if (!guesser_observe(&scheduler->guesser, &batch->step, seconds, &scheduler->failure)) {
+        return false;
+    }
     for (int index = 0; index < batch->step.run_count; index++) {
         if (!advance(scheduler, &batch->members[index], &batch->runs[index])) {
             return false;
@@ -140,7 +200,8 @@ bool scheduler_turn(Scheduler *scheduler) {
     double start = clock_seconds();
     bool sound = !scheduler->failed && end_cancelled(scheduler, &scheduler->waiting) &&
                  end_cancelled(scheduler, &scheduler->running) && admission_admit(scheduler) &&
-                 admission_restore(scheduler) && make_room(scheduler) && run_step(scheduler);
+                 admission_restore(scheduler) && make_room(scheduler) && make_guesses(scheduler) &&
+                 run_step(scheduler);
 
     bool busy = scheduler->running_count + scheduler->waiting_count > 0;
     bool spilling = false;

@@ -10,6 +10,7 @@
 
 #include "engine/batch.h"
 #include "engine/cache/spill.h"
+#include "engine/draft/guesser.h"
 
 // Must not be moved. The sequences are the caller's, who takes them back from `ended`.
 typedef struct Scheduler {
@@ -18,6 +19,7 @@ typedef struct Scheduler {
     Spill *spill; // borrowed; may be NULL
     Batch batch;
     Pace pace;
+    Guesser guesser;
 
     SequenceQueue waiting; // both in order of arrival
     SequenceQueue running;
@@ -30,7 +32,8 @@ typedef struct Scheduler {
 } Scheduler;
 
 // The caller frees the zeroed `scheduler` whether or not this succeeds.
-bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, Spill *spill, Error *error);
+bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, const DraftOptions *draft, Spill *spill,
+                    Error *error);
 void scheduler_free(Scheduler *scheduler);
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence);

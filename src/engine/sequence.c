@@ -181,6 +181,15 @@ void sequence_free(Sequence *sequence) {
     free(sequence);
 }
 
+int sequence_guess_room(const Sequence *sequence) {
+    const Request *request = &sequence->request;
+    bool replying = sequence->length > sequence->prompt_length && sequence->done == sequence->length - 1;
+    if (!replying || request->rehearsal_rows > 0) {
+        return 0;
+    }
+    return min_int(request->max_tokens - sequence->ending.timings.predicted_n - 1, MOST_GUESSES);
+}
+
 Sampling sequence_sampling(const Sequence *sequence) {
     const Request *request = &sequence->request;
     return (Sampling){

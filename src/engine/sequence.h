@@ -28,6 +28,9 @@ struct Sequence {
     int done;
     int first_generated; // rows from here on are marked as generated, however often they are computed
 
+    int guess_count; // tokens past `length` that the next step is to check
+    int taped;       // the last so many tokens before `done` are on the slot's tape, and not yet in its state
+
     int *stops; // lengths at which the recurrent state is saved, in no order
     int stop_count;
     int marked_stops; // the first so many are the request's own marks
@@ -58,6 +61,9 @@ int sequence_add_stop(Sequence *sequence, int length);
 
 // The first stop past `length`, or else the sequence's whole length. No run may cross it.
 int sequence_next_stop(const Sequence *sequence, int length);
+
+// How many guesses the next step could check and keep.
+int sequence_guess_room(const Sequence *sequence);
 
 // How the token after the last is to be drawn. Borrowed until the sequence next changes.
 Sampling sequence_sampling(const Sequence *sequence);

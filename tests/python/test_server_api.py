@@ -52,7 +52,8 @@ def test_a_chat_reply_has_the_clients_own_type(server):
     assert parsed.usage.total_tokens == prompt_tokens + 7
     timings = reply["timings"]
     assert timings["cache_n"] + timings["prompt_n"] == prompt_tokens
-    assert (timings["predicted_n"], timings["draft_n"], timings["draft_n_accepted"]) == (7, 0, 0)
+    assert timings["predicted_n"] == 7
+    assert 0 <= timings["draft_n_accepted"] <= timings["draft_n"]
     assert {"prompt_ms", "predicted_ms"} <= set(timings)
 
 

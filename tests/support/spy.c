@@ -68,8 +68,13 @@ static void check_step(const Step *step, StepLimits limits) {
                        "no shared page is written");
         }
     }
-    spy_expect(step->row_count <= limits.rows && generated_rows <= limits.generated_rows &&
-                   step->run_count <= limits.runs && step->output_count <= limits.outputs,
+    int change_count = 0;
+    for (int output = 0; output < step->output_count; output++) {
+        change_count += step->samplings[output].change_count;
+    }
+    spy_expect(change_count <= limits.changes && step->row_count <= limits.rows &&
+                   generated_rows <= limits.generated_rows && step->run_count <= limits.runs &&
+                   step->output_count <= limits.outputs,
                "a step is within the limits");
 }
 
@@ -80,7 +85,9 @@ static void check_load(EngineLoad load) {
 
 static void watch_begin(Backend *backend, const Step *step) {
     spy.step = step;
-    check_step(step, backend->options.limits);
+    if (step->row_count > 0) {
+        check_step(step, backend->options.limits);
+    }
     spy.real->begin(backend, step);
 }
 
@@ -94,7 +101,8 @@ static bool watch_finish(Backend *backend, int32_t *tokens, Error *error) {
     if (!spy.real->finish(backend, tokens, error)) {
         return false;
     }
-    if (spy.engine == NULL) {
+    // A step without rows only replays a tape.
+    if (spy.engine == NULL || spy.step->row_count == 0) {
         return true;
     }
     spy.step_count++;

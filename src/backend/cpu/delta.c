@@ -22,14 +22,14 @@ typedef struct Delta {
 } Delta;
 
 // Rows that the state takes in turn: a run's own, or those that it replays.
-typedef struct Span {
+typedef struct Stretch {
     int row_count;
     float *mixed;
     float *decay;
     float *strength;
     int first_convolved;
     int first_output; // -1 on a tape
-} Span;
+} Stretch;
 
 typedef struct Workspace {
     float state[MAX_DELTA_SIZE * MAX_DELTA_SIZE]; // for runs that do not commit
@@ -78,14 +78,14 @@ static int replayed_before(const Step *step, int index) {
     return count;
 }
 
-static Span taped_span(const Delta *delta, int index) {
+static Stretch taped_stretch(const Delta *delta, int index) {
     const Processor *processor = delta->processor;
     const DeltaOp *op = delta->op;
     const Run *run = &processor->step->runs[index];
     size_t start = (size_t)run->slot * cpu_tape_size(&processor->base, op->shape);
     float *mixed = (float *)(((const CpuStore *)op->states)->tapes + start);
     float *decay = mixed + TAPE_ROWS * (size_t)op->mixed->width;
-    return (Span){
+    return (Stretch){
         .row_count = run->replayed,
         .mixed = mixed,
         .decay = decay,
@@ -95,10 +95,10 @@ static Span taped_span(const Delta *delta, int index) {
     };
 }
 
-static Span own_span(const Delta *delta, int index) {
+static Stretch own_stretch(const Delta *delta, int index) {
     const Step *step = delta->processor->step;
     int first_row = delta->processor->first_rows[index];
-    return (Span){
+    return (Stretch){
         .row_count = step->runs[index].row_count,
         .mixed = row_values(delta->op->mixed, first_row),
         .decay = row_values(delta->op->decay, first_row),
@@ -124,9 +124,9 @@ static void gather_taps(const Delta *delta, int head, float *taps) {
     }
 }
 
-// `kept` has the inputs of the rows before the span, and moves on past it if `commits`.
-static void convolve_span(const Delta *delta, int head, const float *taps, const Span *span, float *kept,
-                          bool commits) {
+// `kept` has the inputs of the rows before the stretch, and moves on past it if `commits`.
+static void convolve_stretch(const Delta *delta, int head, const float *taps, const Stretch *stretch,
+                             float *kept, bool commits) {
     const Kernels *kernels = &delta->processor->kernels;
     const DeltaOp *op = delta->op;
     int size = op->shape.head_size;
@@ -134,9 +134,10 @@ static void convolve_span(const Delta *delta, int head, const float *taps, const
     for (size_t tap = 0; tap < KEPT_ROWS; tap++) {
         inputs[tap] = kept + tap * delta->size;
     }
-    for (int row = 0; row < span->row_count; row++) {
-        float *output = convolved(delta, head, span->first_convolved + row);
-        inputs[KEPT_ROWS] = span->mixed + (size_t)row * (size_t)op->mixed->width + (size_t)head * delta->size;
+    for (int row = 0; row < stretch->row_count; row++) {
+        float *output = convolved(delta, head, stretch->first_convolved + row);
+        inputs[KEPT_ROWS] =
+            stretch->mixed + (size_t)row * (size_t)op->mixed->width + (size_t)head * delta->size;
         kernels->convolve(inputs, taps, size, output);
         memmove(inputs, inputs + 1, KEPT_ROWS * sizeof *inputs);
         if (head < 2 * op->shape.key_heads) {
@@ -154,8 +155,8 @@ static void convolve_run(const Delta *delta, int head, const float *taps, int in
     static float zeros[KEPT_ROWS * MAX_DELTA_SIZE]; // never written
     const DeltaOp *op = delta->op;
     const Run *run = &delta->processor->step->runs[index];
-    Span tape = taped_span(delta, index);
-    Span own = own_span(delta, index);
+    Stretch tape = taped_stretch(delta, index);
+    Stretch own = own_stretch(delta, index);
     float *kept = (float *)unit_bytes(op->states, run->slot) + state_floats(op->shape) +
                   (size_t)head * KEPT_ROWS * delta->size;
     if (run->history == 0 && !run->commits) {
@@ -163,8 +164,8 @@ static void convolve_run(const Delta *delta, int head, const float *taps, int in
     } else if (run->history == run->replayed) {
         memset(kept, 0, KEPT_ROWS * delta->size * sizeof *kept);
     }
-    convolve_span(delta, head, taps, &tape, kept, run->replayed > 0);
-    convolve_span(delta, head, taps, &own, kept, run->commits);
+    convolve_stretch(delta, head, taps, &tape, kept, run->replayed > 0);
+    convolve_stretch(delta, head, taps, &own, kept, run->commits);
     for (size_t row = 0; row < rows_to_tape(run); row++) {
         size_t start = row * (size_t)op->mixed->width + (size_t)head * delta->size;
         memcpy(tape.mixed + start, own.mixed + start, delta->size * sizeof(float));
@@ -188,18 +189,18 @@ static float softplus(float value) {
     return value > 20 ? value : log1pf(expf(value));
 }
 
-static void recur_rows(const Delta *delta, int head, float *state, const Span *span, int done,
+static void recur_rows(const Delta *delta, int head, float *state, const Stretch *stretch, int done,
                        Workspace *workspace) {
     const Kernels *kernels = &delta->processor->kernels;
     const DeltaOp *op = delta->op;
     DeltaShape shape = op->shape;
-    int row_count = min_int(ROWS_AT_ONCE, span->row_count - done);
-    int first_row = span->first_convolved + done;
+    int row_count = min_int(ROWS_AT_ONCE, stretch->row_count - done);
+    int first_row = stretch->first_convolved + done;
     for (int row = 0; row < row_count; row++) {
         int place = (done + row) * shape.value_heads + head;
-        float decay = span->decay[place] + vector_values(op->decay_bias)[head];
+        float decay = stretch->decay[place] + vector_values(op->decay_bias)[head];
         workspace->decays[row] = expf(vector_values(op->decay_rate)[head] * softplus(decay));
-        workspace->strengths[row] = 1 / (1 + expf(-span->strength[place]));
+        workspace->strengths[row] = 1 / (1 + expf(-stretch->strength[place]));
     }
     int key_head = op->tiled_heads ? head % shape.key_heads : head / (shape.value_heads / shape.key_heads);
     for (size_t first = 0; first < delta->size; first += STRIP_SIZE) {
@@ -216,8 +217,8 @@ static void recur_rows(const Delta *delta, int head, float *state, const Span *s
         });
     }
     size_t start = (size_t)head * delta->size;
-    for (int row = 0; span->first_output >= 0 && row < row_count; row++) {
-        int step_row = span->first_output + done + row;
+    for (int row = 0; stretch->first_output >= 0 && row < row_count; row++) {
+        int step_row = stretch->first_output + done + row;
         float *output = workspace->outputs + (size_t)row * delta->size;
         cpu_normalize(kernels, output, op->output_norm, shape.head_size, output);
         kernels->swiglu(row_values(op->gate, step_row) + start, output, shape.head_size,
@@ -236,8 +237,8 @@ static void recur_head(void *context, int task, int worker) {
     size_t floats = delta->size * delta->size;
     float *stored = (float *)unit_bytes(delta->op->states, run->slot) + (size_t)head * floats;
     float *state = run->commits ? stored : workspace->state;
-    Span tape = taped_span(delta, index);
-    Span own = own_span(delta, index);
+    Stretch tape = taped_stretch(delta, index);
+    Stretch own = own_stretch(delta, index);
     if (run->history == run->replayed) {
         memset(run->replayed > 0 ? stored : state, 0, floats * sizeof *state);
     }

@@ -1,0 +1,41 @@
+// A drafter guesses how replies go on. A guess is kept only if it is the very token that the model draws at
+// its place, so a drafter can change how fast a reply comes and never what it says.
+#pragma once
+
+#include "backend/step.h"
+#include "engine/request.h"
+
+enum {
+    MOST_GUESSES = TAPE_ROWS - 1 // a check's first row is the last token that was drawn
+};
+
+// One sequence that wants guesses. All is borrowed for the call.
+typedef struct DraftOrder {
+    RequestId id; // what a drafter keeps for `slot` is another sequence's if this has changed
+    int slot;
+    const int32_t *tokens; // the prompt and the reply so far: this is how a drafter learns what was kept
+    int length;
+    // A drafter that samples does so with these settings and this noise, and is then right whenever its
+    // logits are close to the model's.
+    const Request *request;
+    int most;           // from 1 to MOST_GUESSES
+    float least_chance; // a guess that is less likely to be kept than this does not pay for its row
+} DraftOrder;
+
+typedef struct Draft {
+    int count;
+    int32_t tokens[MOST_GUESSES];
+    // That each is right, if those before it are. Rough will do: see draft/odds.h.
+    float chances[MOST_GUESSES];
+} Draft;
+
+// A drafter extends this by placing it first in a struct of its own. Only the engine's thread calls it.
+typedef struct Drafter Drafter;
+struct Drafter {
+    // Fills drafts[n], which starts empty, for orders[n]. All come at once, so that they can share a pass
+    // over a drafter's weights. False means that the device failed.
+    bool (*propose)(Drafter *drafter, const DraftOrder *orders, int count, Draft *drafts, Error *error);
+    // May be NULL. Follows each of the model's steps, prompts too, while its taps hold the hidden states.
+    bool (*observe)(Drafter *drafter, const Step *step, Error *error);
+    bool costly; // asking takes a part of a step's time, so it is asked only while that pays
+};
