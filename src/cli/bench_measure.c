@@ -95,7 +95,8 @@ static bool run_lanes(Trial *trial, Request request, int depth, int round, Error
                     round);
         request.tokens = tokens;
         request.listener = (Listener){on_token, on_end, lane};
-        *lane = (Lane){.trial = trial, .id = engine_submit(trial->engine, &request, error)};
+        lane->trial = trial; // first, since a listener may be called before engine_submit returns
+        lane->id = engine_submit(trial->engine, &request, error);
         if (lane->id == 0) {
             cancel_lanes(trial);
             break;
