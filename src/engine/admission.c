@@ -147,6 +147,7 @@ static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match)
         }
     }
     sequence->done = match->length;
+    sequence->last_saved = match->length;
     if (!cache_resume(cache, match, &sequence->trail, sequence->length, sequence->slot,
                       &scheduler->failure)) {
         return false;
@@ -264,6 +265,9 @@ bool admission_publish(Scheduler *scheduler, Sequence *sequence, bool with_snaps
     if (with_snapshot && !cache_snapshot(&scheduler->cache, trail, sequence->tokens, sequence->done,
                                          sequence->slot, &snapshot, &scheduler->failure)) {
         return false;
+    }
+    if (snapshot != NULL) {
+        sequence->last_saved = sequence->done;
     }
     keep_snapshot(scheduler, sequence, snapshot);
     return true;

@@ -40,7 +40,10 @@ static void end_waiting(Scheduler *scheduler, Sequence *sequence) {
 // too, and is resumed by the client's next try.
 static bool end_running(Scheduler *scheduler, Sequence *sequence) {
     sequence_end(sequence);
-    bool sound = sequence->ending.reason == END_FAILED || admission_publish(scheduler, sequence, true);
+    // The next request does wait for it, so a state is not saved again for the sake of a few tokens.
+    bool just_saved = scheduler->runtime->state_size > 0 && sequence->last_saved > 0 &&
+                      sequence->done - sequence->last_saved < STOP_GAP;
+    bool sound = sequence->ending.reason == END_FAILED || admission_publish(scheduler, sequence, !just_saved);
     admission_release(scheduler, sequence);
     TAILQ_INSERT_TAIL(&scheduler->ended, sequence, queue);
     return sound;
@@ -210,7 +213,9 @@ bool scheduler_turn(Scheduler *scheduler) {
         fail_everything(scheduler);
         return false;
     }
-    return busy || spilling;
+    // A card's states are large and its steps short, so there the first touch of a snapshot's memory shows.
+    return busy || spilling ||
+           (scheduler->runtime->device.kind == BACKEND_CUDA && tree_warm_snapshots(&scheduler->cache.tree));
 }
 
 EngineLoad scheduler_load(const Scheduler *scheduler) {

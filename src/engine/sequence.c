@@ -9,7 +9,6 @@
 
 enum {
     STOP_PERIOD = 4096, // a prompt that is edited in the middle, or lost in a crash, resumes near that place
-    STOP_GAP = 16,      // computing this many tokens again is cheaper than one more snapshot
     LATE_STOPS = 8,     // room for those that the cache and other requests ask for
 };
 

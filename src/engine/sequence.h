@@ -10,6 +10,10 @@
 #include "engine/penalties.h"
 #include "engine/runtime.h"
 
+enum {
+    STOP_GAP = 16 // computing this many tokens again is cheaper than one more snapshot
+};
+
 typedef struct Sequence Sequence;
 typedef TAILQ_HEAD(SequenceQueue, Sequence) SequenceQueue;
 
@@ -35,6 +39,7 @@ struct Sequence {
     int stop_count;
     int marked_stops; // the first so many are the request's own marks
     int stop_capacity;
+    int last_saved; // the length of the last snapshot that it took or resumed from; 0 if there is none
 
     Trail trail; // while it runs
     int slot;    // likewise

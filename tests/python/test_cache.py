@@ -73,7 +73,7 @@ def test_a_prompt_survives_kill_9(dunlin, model, home):
     try:
         server.port = int(server.wait_for_log(r"Listening on http://\S+:(\d+)")[1])
         text, reused = ask(server, prompt(1))
-        wait_until(lambda: len(entries(home, "*.page")) >= 10 and len(entries(home, "*.state")) >= 2 * states)
+        wait_until(lambda: len(entries(home, "*.page")) >= 10 and len(entries(home, "*.state")) >= states)
     finally:
         server.process.kill()
         server.stop()
@@ -150,11 +150,11 @@ def test_the_key_covers_formats_but_not_threads(dunlin, fixtures_dir, home):
 
 def test_the_cap_holds_and_the_oldest_prompt_goes_first(dunlin, hybrid, home):
     for seed in range(8):
-        with serving(dunlin, hybrid, home, "--max-cache-disk", "2M") as server:
+        with serving(dunlin, hybrid, home, "--max-cache-disk", "1M") as server:
             ask(server, prompt(seed))
             assert ask(server, prompt(0))[1] == 320
-        assert disk_usage(home) <= 2 << 20
-    with serving(dunlin, hybrid, home, "--max-cache-disk", "2M") as server:
+        assert disk_usage(home) <= 1 << 20
+    with serving(dunlin, hybrid, home, "--max-cache-disk", "1M") as server:
         assert [ask(server, prompt(seed))[1] for seed in (7, 1)] == [320, 0]
     with serving(dunlin, hybrid, home, "--max-cache-disk", "300K"):
         pass
@@ -209,7 +209,7 @@ def test_the_cache_verb_shows_and_clears(dunlin, fixtures_dir, home):
     assert run(dunlin, home, "cache").stdout.startswith("Prompts: 0 in ")
     ask_once(dunlin, fixtures_dir / "qwen3_5", home, prompt(1), "--quant", "q8")
     shown = run(dunlin, home, "cache").stdout
-    assert re.search(r"^qwen3_5 +320 +2 +\d+K +just now$", shown, re.MULTILINE)
+    assert re.search(r"^qwen3_5 +320 +1 +\d+K +just now$", shown, re.MULTILINE)
     assert re.search(r"Quantized weights: \d+K for 1 model", shown)
 
     (home / "cache" / "prompts" / "notes.txt").write_text("not ours")

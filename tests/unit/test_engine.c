@@ -312,7 +312,7 @@ static void test_a_gpu_reads_a_short_remainder_as_generated_rows(void **state) {
     Engine *engine = open_hybrid((SpyOptions){.prompt_grain = 16, .on_step = count_prompt_rows});
     reply_to(engine, plain_request(prompt, 100, 1));
     assert_int_equal(scene.step, 99);
-    assert_int_equal(reply_to(engine, plain_request(prompt, 132, 1)).ending.timings.prompt_n, 32);
+    assert_int_equal(reply_to(engine, plain_request(prompt, 131, 1)).ending.timings.prompt_n, 32);
     assert_int_equal(scene.step, 99);
     spy_close(engine);
 }

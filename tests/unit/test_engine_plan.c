@@ -1,6 +1,9 @@
-// The memory plan, and the pacing of prompts. Both are plain arithmetic.
+// The parts of the engine that need no model: the memory plan, the memory of snapshots, and pacing.
+#include <string.h>
+
 #include "backend/step.h"
 #include "base/random.h"
+#include "engine/cache/tree.h"
 #include "engine/pace.h"
 #include "engine/plan.h"
 #include "support/testing.h"
@@ -92,6 +95,26 @@ static void test_every_plan_stays_inside_its_budget(void **state) {
     assert_true(fitting > 5000);
 }
 
+static void test_warming_memory_spares_the_snapshots_in_use(void **state) {
+    (void)state;
+    size_t size = MEBIBYTES(1) + 100;
+    Tree tree = {0};
+    Error error = {0};
+    assert_succeeds(tree_init(&tree, 1, 9, size, &error), &error);
+    for (int32_t number = 0; number < 9; number++) {
+        Snapshot *snapshot = tree_take_snapshot(&tree);
+        memset(snapshot->bytes, 1, size);
+        tree_hang_snapshot(&tree, snapshot, &tree.root, &number, 1);
+        for (bool more = number % 3 == 0; more;) {
+            more = tree_warm_snapshots(&tree);
+            assert_true(more || tree.warm_size == size * (size_t)(number < 4 ? number + 5 : 9));
+        }
+    }
+    assert_false(tree_warm_snapshots(&tree));
+    assert_null(memchr(tree.snapshot_bytes, 0, 9 * size));
+    tree_free(&tree);
+}
+
 // A made-up device, whose steps cost a pass over the weights and then so much a row.
 static double settle(Pace *pace, bool streaming, double pass_seconds, double row_seconds) {
     double seconds = 0;
@@ -122,6 +145,7 @@ int main(void) {
         cmocka_unit_test(test_room_for_a_draft_never_keeps_a_model_from_running),
         cmocka_unit_test(test_a_model_that_does_not_fit_gets_its_budget_told),
         cmocka_unit_test(test_every_plan_stays_inside_its_budget),
+        cmocka_unit_test(test_warming_memory_spares_the_snapshots_in_use),
         cmocka_unit_test(test_steps_settle_at_a_length_that_suits_the_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,6 +7,11 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 
+enum {
+    WARM_SNAPSHOTS = 4, // as many as a turn takes
+    WARMING_SLICE = 2 << 20,
+};
+
 // The page freed last is taken first, so that memory which was never needed is never touched.
 static void free_page(Tree *tree, Page *page) {
     TAILQ_INSERT_HEAD(&tree->free, page, unused);
@@ -92,6 +97,7 @@ Snapshot *tree_take_snapshot(Tree *tree) {
     if (oldest->page != NULL) {
         drop_snapshot(oldest);
     }
+    tree->used_snapshots = max_int(tree->used_snapshots, (int)(oldest - tree->snapshots) + 1);
     return oldest;
 }
 
@@ -105,6 +111,16 @@ void tree_hang_snapshot(Tree *tree, Snapshot *snapshot, Page *page, const int32_
 
 void tree_use_snapshot(Tree *tree, Snapshot *snapshot) {
     snapshot->last_use = ++tree->clock;
+}
+
+bool tree_warm_snapshots(Tree *tree) {
+    size_t used = (size_t)tree->used_snapshots * tree->snapshot_size;
+    size_t goal =
+        (size_t)min_int(tree->used_snapshots + WARM_SNAPSHOTS, tree->snapshot_count) * tree->snapshot_size;
+    size_t start = tree->warm_size > used ? tree->warm_size : used;
+    tree->warm_size = goal - start > WARMING_SLICE ? start + WARMING_SLICE : goal;
+    memset(tree->snapshot_bytes + start, 0, tree->warm_size - start);
+    return tree->warm_size < goal;
 }
 
 // ---- Trails ----

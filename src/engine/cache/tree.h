@@ -74,6 +74,8 @@ typedef struct Tree {
     int snapshot_count;
     uint8_t *snapshot_bytes;
     size_t snapshot_size;
+    int used_snapshots; // those from here on have never been taken
+    size_t warm_size;   // of snapshot_bytes: what the system has given memory for
     uint64_t clock;
 } Tree;
 
@@ -119,3 +121,6 @@ Snapshot *tree_snapshot(const Page *page, const int32_t *tail, int tail_count);
 Snapshot *tree_take_snapshot(Tree *tree);
 void tree_hang_snapshot(Tree *tree, Snapshot *snapshot, Page *page, const int32_t *tail, int tail_count);
 void tree_use_snapshot(Tree *tree, Snapshot *snapshot);
+
+// For idle moments: touches a little more of the memory of the next few snapshots. False if none is left to.
+bool tree_warm_snapshots(Tree *tree);
