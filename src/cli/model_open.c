@@ -15,7 +15,8 @@ static bool check_template(const Checkpoint *checkpoint, const Tokenizer *tokeni
     return sound;
 }
 
-static Engine *open_engine(const char *path, const ModelOptions *options, Error *error) {
+static Engine *open_engine(const char *path, const char *draft_path, const ModelOptions *options,
+                           Error *error) {
     char *cache_folder = home_create(error) ? home_path("cache", error) : NULL;
     if (cache_folder == NULL) {
         return NULL;
@@ -25,7 +26,7 @@ static Engine *open_engine(const char *path, const ModelOptions *options, Error 
         .threads = options->threads,
         .quant = options->quant,
         .kv_format = options->kv_format,
-        .draft = options->draft,
+        .draft = {.lookup = options->draft.lookup, .model = draft_path},
         .max_context = (int)options->max_context,
         .max_memory = options->max_memory,
         .max_sequences = options->max_sequences,
@@ -49,9 +50,17 @@ Engine *model_open(const ModelOptions *options, Error *error) {
     if (device.notice[0] != '\0') {
         terminal_say("%s", device.notice);
     }
+    // The draft is the smaller, so a mistake in its name is found before the long download.
+    const char *draft = options->draft.model;
+    char *draft_path = draft != NULL ? cli_locate_model(draft, &device, options->force, error) : NULL;
+    if (draft != NULL && draft_path == NULL) {
+        error_write_prefix(error, "--draft");
+        return NULL;
+    }
     char *path = cli_locate_model(options->name, &device, options->force, error);
-    Engine *engine = path != NULL ? open_engine(path, options, error) : NULL;
+    Engine *engine = path != NULL ? open_engine(path, draft_path, options, error) : NULL;
     free(path);
+    free(draft_path);
     // A GPU that looked usable can still fail to open.
     if (engine != NULL && strcmp(engine_facts(engine)->notice, device.notice) != 0) {
         terminal_say("%s", engine_facts(engine)->notice);

@@ -1,5 +1,7 @@
 #include "cli/model_options.h"
 
+#include <string.h>
+
 static bool read_backend(const Flag *flag, const char *text, void *target, Error *error) {
     static const BackendKind kinds[] = {BACKEND_AUTO, BACKEND_CPU, BACKEND_CUDA, BACKEND_METAL};
     int index = 0;
@@ -31,12 +33,13 @@ static bool read_kv_format(const Flag *flag, const char *text, void *target, Err
 }
 
 static bool read_draft(const Flag *flag, const char *text, void *target, Error *error) {
-    static const DraftOptions choices[] = {{.lookup = true}, {0}, {.lookup = true}};
-    int index = 0;
-    if (!flag_choose(flag, text, &index, error)) {
-        return false;
+    (void)flag;
+    if (strcmp(text, "mtp") == 0) {
+        return error_set(error, ERROR_UNSUPPORTED, "Dunlin does not run MTP heads");
     }
-    *(DraftOptions *)target = choices[index];
+    bool off = strcmp(text, "off") == 0;
+    bool names_model = !off && strcmp(text, "auto") != 0 && strcmp(text, "lookup") != 0;
+    *(DraftOptions *)target = (DraftOptions){.lookup = !off, .model = names_model ? text : NULL};
     return true;
 }
 
@@ -64,7 +67,7 @@ const Flag engine_flags[] = {
      .offset = offsetof(ModelOptions, quant), .initial = "auto"},
     {"--kv-format", "auto|f16|int8", "how keys and values are stored", read_kv_format,
      .offset = offsetof(ModelOptions, kv_format), .initial = "auto"},
-    {"--draft", "auto|off|lookup", "who guesses ahead, which changes no reply", read_draft,
+    {"--draft", "auto|off|lookup|MODEL", "who guesses ahead, which changes no reply", read_draft,
      .offset = offsetof(ModelOptions, draft), .initial = "auto"},
     {"--max-context", "SIZE", "the most tokens in a prompt and its reply (default: what fits)",
      flag_read_size, .offset = offsetof(ModelOptions, max_context), .minimum = 2, .maximum = 1 << 30},

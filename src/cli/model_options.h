@@ -12,7 +12,7 @@ typedef struct ModelOptions {
     int threads;
     Quant quant;
     KvFormat kv_format;
-    DraftOptions draft;
+    DraftOptions draft; // its model is named as on the command line
     size_t max_context;
     size_t max_memory;
     OptionalNumber max_cache_disk;

@@ -21,8 +21,9 @@ typedef struct Logger {
 // Who guesses ahead. Zeroed, nobody does.
 typedef struct DraftOptions {
     bool lookup;
-    Drafter *drafter; // for tests: borrowed for the engine's life
-    bool checks_all;  // for tests: every guess that fits the step is checked, whether it pays or not
+    const char *model; // NULL, or the path of a small model with the same vocabulary
+    Drafter *drafter;  // for tests, in place of `model`: borrowed for the engine's life
+    bool checks_all;   // for tests: every guess that fits the step is checked, whether it pays or not
 } DraftOptions;
 
 // Zero means the default everywhere, except that `quant` is then QUANT_NONE. Strings are copied.

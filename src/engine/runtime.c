@@ -6,6 +6,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/file.h"
 #include "base/numbers.h"
+#include "engine/draft/small_model.h"
 #include "engine/penalties.h"
 
 enum {
@@ -62,6 +63,17 @@ static bool load_text(Runtime *runtime, const EngineOptions *options, Error *err
             options->check_files(runtime->checkpoint, runtime->tokenizer, error));
 }
 
+static bool open_draft(Runtime *runtime, const char *path, const CheckpointOptions *quantizing,
+                       Error *error) {
+    if (path == NULL) {
+        return true;
+    }
+    runtime->draft_checkpoint = checkpoint_open(path, NULL, error);
+    return runtime->draft_checkpoint != NULL &&
+           small_model_check(runtime->draft_checkpoint, runtime->tokenizer, error) &&
+           checkpoint_quantize(runtime->draft_checkpoint, quantizing, error);
+}
+
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error) {
     if (!backend_find_device(options->backend, &runtime->device, error)) {
         return false;
@@ -85,6 +97,7 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
     // Described twice: quantizing can take minutes, so a model that cannot run is refused before it.
     if (!model_describe(runtime->checkpoint, &runtime->description, error) ||
         !load_text(runtime, options, error) ||
+        !open_draft(runtime, options->draft.model, &quantizing, error) ||
         !checkpoint_quantize(runtime->checkpoint, &quantizing, error) ||
         !model_describe(runtime->checkpoint, &runtime->description, error)) {
         return false;
@@ -128,11 +141,15 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
     const StepLimits *limits = &backend->options.limits;
     size_t weights = runtime->description.weight_size;
     int sequences = options->max_sequences > 0 ? options->max_sequences : DEFAULT_SEQUENCES;
+    bool has_draft = runtime->small_model != NULL;
+    if (has_draft) {
+        sequences = runtime->plan.slot_count; // it has memory for no more
+    }
     PlanInput input = {
         .device_memory = runtime->device.memory,
         .weights = weights,
         .scratch = backend->held_size > weights ? backend->held_size - weights : 0,
-        .draft = runtime->device.kind != BACKEND_CPU ? weights / WEIGHTS_PER_DRAFT : 0,
+        .draft = runtime->device.kind != BACKEND_CPU && !has_draft ? weights / WEIGHTS_PER_DRAFT : 0,
         .page_size = runtime->page_size,
         .state_size = runtime->state_size,
         .tape_size = model_tape_size(&runtime->description, backend),
@@ -160,20 +177,32 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
            error_prefix(error, "%s", checkpoint_path(runtime->checkpoint));
 }
 
+// What it takes of the back end counts as scratch in the plan that follows.
+static bool load_draft(Runtime *runtime, Error *error) {
+    if (runtime->draft_checkpoint == NULL) {
+        return true;
+    }
+    runtime->small_model = small_model_load(runtime->draft_checkpoint, runtime->backend,
+                                            &runtime->description, runtime->plan.slot_count, error);
+    return runtime->small_model != NULL;
+}
+
 bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
     if (!open_backend(runtime, options, error) || !make_plan(runtime, options, error)) {
         return false;
     }
     runtime->model = model_load(runtime->checkpoint, runtime->backend, error);
-    return runtime->model != NULL && make_plan(runtime, options, error) &&
+    return runtime->model != NULL && load_draft(runtime, error) && make_plan(runtime, options, error) &&
            model_create_stores(runtime->model, runtime->plan.page_count, runtime->plan.slot_count, error);
 }
 
 void runtime_close(Runtime *runtime) {
+    small_model_free(runtime->small_model);
     model_free(runtime->model);
     backend_close(runtime->backend);
     tokenizer_free(runtime->tokenizer);
     checkpoint_close(runtime->checkpoint);
+    checkpoint_close(runtime->draft_checkpoint);
     if (runtime->pool != NULL) {
         pool_free(runtime->pool);
     }

@@ -15,6 +15,8 @@ typedef struct Runtime {
     ModelDescription description;
     Backend *backend;
     Model *model;
+    Checkpoint *draft_checkpoint; // NULL, like `small_model`, unless the options name one
+    Drafter *small_model;
     size_t page_size;  // over all layers
     size_t state_size; // likewise; 0 unless the model is recurrent
     MemoryPlan plan;

@@ -1,7 +1,11 @@
 """`--draft` as a client sees it: the same replies, and honest counts."""
 
+import json
+import shutil
+import subprocess
+
 import pytest
-from serving import serving
+from serving import environment, serving
 
 PROMPT = "The dunlin, the dunlin, the dunlin"
 REQUESTS = [
@@ -52,3 +56,28 @@ def test_a_stop_string_may_end_a_reply_among_kept_guesses(dunlin, model, tmp_pat
             reply = complete(server, **fields)
             assert said(reply) == said(complete(plain, **fields))
             assert (reply["choices"][0]["finish_reason"], said(reply)[1]) == ("stop", length)
+
+
+@pytest.mark.parametrize("draft", ["qwen3_5", "llama"])
+def test_a_small_model_changes_no_reply(dunlin, fixtures_dir, model, tmp_path, plain, draft):
+    """The last prompt is longer than the draft's window."""
+    folder = shutil.copytree(fixtures_dir / draft, tmp_path / "draft")
+    shutil.copy(fixtures_dir / "qwen3_5" / "tokenizer.json", folder)
+    with serving(dunlin, model, tmp_path, "--draft", str(folder)) as server:
+        for fields in [*REQUESTS, {"prompt": list(range(300)) * 7, "seed": 2}]:
+            assert said(complete(server, **fields)) == said(complete(plain, **fields))
+
+
+def test_a_draft_that_cannot_serve_is_refused_in_one_line(dunlin, fixtures_dir, model, tmp_path):
+    foreign = shutil.copytree(fixtures_dir / "qwen3_5", tmp_path / "foreign")
+    tokenizer = json.loads((foreign / "tokenizer.json").read_text())
+    words = tokenizer["model"]["vocab"]
+    words["a"], words["b"] = words["b"], words["a"]
+    (foreign / "tokenizer.json").write_text(json.dumps(tokenizer))
+    for draft, cause in [(foreign, "vocabulary"), (tmp_path / "absent.gguf", "absent.gguf"), ("mtp", "MTP")]:
+        command = [dunlin, "run", model, "Hi", "--backend", "cpu", "--draft", draft]
+        result = subprocess.run(
+            command, env=environment(tmp_path), capture_output=True, text=True, check=False
+        )
+        assert result.returncode in (1, 2)
+        assert cause in result.stderr.splitlines()[0]

@@ -219,6 +219,42 @@ static void test_world(void **state) {
     assert_true(world->shared_checks > 0 && (slow || world->early_ends > 0));
 }
 
+// ---- A small model ----
+
+// A model that guesses for itself is never wrong, unless the drafter loses its place or its noise.
+static void test_a_model_guesses_its_own_replies(void **state) {
+    (void)state;
+    static const char *const models[] = {"qwen3_5.gguf", "llama.gguf"};
+    int32_t prompt[LONGEST_PROMPT + ASKS];
+    random_tokens(1, prompt, COUNT_OF(prompt));
+    for (size_t number = 0; number < COUNT_OF(models); number++) {
+        char path[1024];
+        (void)snprintf(path, sizeof path, "%s", fixture_path("%s", models[number]).text);
+        HeardReply replies[2][ASKS];
+        for (int drafted = 0; drafted < 2; drafted++) {
+            SpyOptions options = {.engine = {.max_context = CONTEXT,
+                                             .max_sequences = ASKS - 1,
+                                             .draft = {.model = drafted ? path : NULL, .checks_all = true}}};
+            Engine *engine = spy_open(path, &options);
+            for (int ask = 0; ask < ASKS; ask++) {
+                Request request = plain_request(prompt + ask, LONGEST_PROMPT >> ask, LONGEST_REPLY);
+                request.sampling.temperature = (float)ask;
+                request.seed = (uint64_t)ask;
+                request.ignore_eos = false;
+                reply_start(engine, request, &replies[drafted][ask]);
+            }
+            spy_close(engine);
+        }
+        for (int ask = 0; ask < ASKS; ask++) {
+            const Ending *ending = &replies[1][ask].ending;
+            assert_same_reply(&replies[1][ask], &replies[0][ask]);
+            int past_the_end = ending->reason == END_STOP ? MOST_GUESSES - 1 : 0;
+            assert_in_range(ending->timings.draft_n - ending->timings.draft_n_accepted, 0, past_the_end);
+            assert_true(ending->timings.draft_n_accepted >= replies[1][ask].count * 3 / 4);
+        }
+    }
+}
+
 // ---- The distribution ----
 
 enum {
@@ -287,9 +323,11 @@ static void test_sampling_follows_the_models_distribution(void **state) {
 int main(int argc, char **argv) {
     seed_count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : seed_count;
     static const char *const models[] = {"qwen3_5.gguf", "llama.gguf"};
-    const struct CMUnitTest distribution[] = {
-        cmocka_unit_test(test_sampling_follows_the_models_distribution)};
-    int failures = cmocka_run_group_tests(distribution, NULL, NULL);
+    const struct CMUnitTest others[] = {
+        cmocka_unit_test(test_a_model_guesses_its_own_replies),
+        cmocka_unit_test(test_sampling_follows_the_models_distribution),
+    };
+    int failures = cmocka_run_group_tests(others, NULL, NULL);
     TestBackend backends[TEST_BACKEND_LIMIT];
     int backend_count = test_backends_list(backends);
     for (int index = 0; index < backend_count; index++) {

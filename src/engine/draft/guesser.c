@@ -36,8 +36,9 @@ bool guesser_init(Guesser *guesser, const Runtime *runtime, const DraftOptions *
     if (options->lookup) {
         guesser->drafters[guesser->drafter_count++] = &guesser->lookup;
     }
-    if (options->drafter != NULL) {
-        guesser->drafters[guesser->drafter_count++] = options->drafter;
+    Drafter *second = options->drafter != NULL ? options->drafter : runtime->small_model;
+    if (second != NULL) {
+        guesser->drafters[guesser->drafter_count++] = second;
     }
     guesser->checks_all = options->checks_all;
     guesser->limits = runtime->backend->options.limits;
