@@ -10,7 +10,8 @@
 #include "chat/reply_steps.h"
 
 enum {
-    MAX_NAME_LENGTH = 256
+    MAX_NAME_LENGTH = 256,
+    MAX_READS_OF_A_BYTE = 64,
 };
 
 bool cursor_skip(Cursor *cursor, const char *pattern) {
@@ -137,13 +138,19 @@ static void pass_stops(ReplyParser *parser) {
     buffer_drop_front(&parser->suspect, sure);
 }
 
+// A step reads again all that it held back, and a model can write white space for ever. So the more is held,
+// the more must have come since: that keeps the work linear, and delays nothing while little is held.
 static void run_steps(ReplyParser *parser) {
+    if (!parser->finished && parser->unread.length - parser->held < parser->held / MAX_READS_OF_A_BYTE) {
+        return;
+    }
     const char *text = buffer_text(&parser->unread);
     Cursor cursor = {.at = text, .end = text + parser->unread.length};
     while (cursor.at < cursor.end && parser->step(parser, &cursor)) {
         cursor.starved = false;
     }
     buffer_drop_front(&parser->unread, (size_t)(cursor.at - text));
+    parser->held = parser->unread.length;
 }
 
 static bool advance(ReplyParser *parser, const char *bytes, size_t length, bool is_last, Error *error) {

@@ -1,7 +1,8 @@
 // The one reply parser: the bytes of a model's tokens go in, and events come out as soon as they are sure.
 //
 // However the bytes are cut, the events are the same once neighbours of one kind are joined. Every event's
-// text is whole, valid UTF-8.
+// text is whole, valid UTF-8. The work is linear in what is held back, for which a long stretch may come out
+// a little late.
 #pragma once
 
 #include <stddef.h>

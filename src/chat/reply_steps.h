@@ -36,6 +36,7 @@ struct ReplyParser {
     bool finished; // no more bytes will come
     bool failed;
 
+    size_t held;    // how much of `unread` the steps left when they last ran
     size_t scanned; // how much of `unread` a step that holds it all back has been through
 
     int calls_started;

@@ -243,6 +243,24 @@ static void test_only_what_is_unsure_is_held_back(void **state) {
     check(UNFINISHED_CASES, COUNT_OF(UNFINISHED_CASES), false);
 }
 
+// A parser that read it all again for each byte would take hours.
+static void test_a_flood_of_white_space_is_kept_or_dropped_whole(void **state) {
+    (void)state;
+    enum {
+        FLOOD = 1 << 20
+    };
+    Buffer reply = {0};
+    Buffer events = {0};
+    buffer_printf(&reply, "a%*s</think>b%*sc%*s" READ_XML, FLOOD, "", FLOOD, "", FLOOD, "");
+    buffer_printf(&events, "[thinking]a[text]b%*sc" READ_EVENTS, FLOOD, "");
+    Random random = {3};
+    char *found = parse(&(Case){.form = THINKS_XML, .reply = buffer_text(&reply)}, &random, 1, true);
+    assert_true(strcmp(found, buffer_text(&events)) == 0);
+    free(found);
+    buffer_free(&reply);
+    buffer_free(&events);
+}
+
 static void test_any_split_gives_the_same_events(void **state) {
     (void)state;
     Random random = {2};
@@ -274,6 +292,7 @@ int main(void) {
         cmocka_unit_test(test_calls_in_xml),
         cmocka_unit_test(test_calls_in_json),
         cmocka_unit_test(test_only_what_is_unsure_is_held_back),
+        cmocka_unit_test(test_a_flood_of_white_space_is_kept_or_dropped_whole),
         cmocka_unit_test(test_any_split_gives_the_same_events),
     };
     Error error;
