@@ -13,7 +13,7 @@ enum {
 
 typedef struct Prompt {
     Buffer text;
-    TokenList tokens; // nothing that the conversation says becomes a special token; BOS is never doubled
+    TokenList tokens; // nothing that the conversation says becomes a control token; BOS is never doubled
     ReplyForm reply;  // for the reply parser
     // Ascending counts of tokens that later prompts are likely to share: up to the end of the tools, of the
     // system prompt, of the history before the last message's text, and of that message.

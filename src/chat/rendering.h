@@ -11,7 +11,7 @@ typedef struct Rendering {
     JinjaText output;
 } Rendering;
 
-// Appends the tokens of the bytes [start, end) of the output. No foreign byte joins a special token.
+// Appends the tokens of the bytes [start, end) of the output. No foreign byte joins a control token.
 bool rendering_encode(const Rendering *rendering, size_t start, size_t end, TokenList *tokens, Error *error);
 
 // Sets the marks of a prompt whose tokens are those of the whole output. Spoils `rendering->variables`.

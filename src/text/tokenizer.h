@@ -32,12 +32,12 @@ typedef struct TextRange {
 
 // Zeroed options add nothing, and read each special token's text as that token.
 //
-// "Special" means control tokens such as <|im_end|>. Added tokens that are not marked special, such as
-// Qwen's <think>, are words of the vocabulary and match everywhere.
+// "Special" means control tokens such as <|im_end|>. Other added tokens are words of the vocabulary.
+// Those in angle brackets, such as Qwen's <think>, are "marks": they steer the model all the same.
 typedef struct EncodeOptions {
     bool add_bos;           // begin with BOS if the model asks for one and the text does not begin with it
     bool all_plain;         // no text becomes a special token
-    const TextRange *plain; // borrowed, ascending and disjoint; no special token may overlap one of them
+    const TextRange *plain; // borrowed, ascending and disjoint; no special token or mark may overlap one
     size_t plain_count;
 } EncodeOptions;
 

@@ -100,18 +100,19 @@ static size_t trailing(const char *text, size_t length, CharacterTest *test) {
 }
 
 // Calls come in ascending order of `range.start`.
-static bool must_stay_plain(Encoder *encoder, TextRange range) {
+static bool overlaps_plain(Encoder *encoder, TextRange range) {
     EncodeOptions *options = &encoder->options;
     while (options->plain_count > 0 &&
            (options->plain->end <= range.start || options->plain->end <= options->plain->start)) {
         options->plain++;
         options->plain_count--;
     }
-    return options->all_plain || (options->plain_count > 0 && options->plain->start < range.end);
+    return options->plain_count > 0 && options->plain->start < range.end;
 }
 
 static bool may_match(Encoder *encoder, uint32_t flags, const char *text, size_t length, TextRange range) {
-    if ((flags & TOKEN_SPECIAL) != 0 && must_stay_plain(encoder, range)) {
+    if (((flags & TOKEN_SPECIAL) != 0 && encoder->options.all_plain) ||
+        ((flags & (TOKEN_SPECIAL | TOKEN_MARK)) != 0 && overlaps_plain(encoder, range))) {
         return false;
     }
     return (flags & TOKEN_WHOLE_WORD) == 0 ||

@@ -29,6 +29,7 @@ typedef enum TokenFlag {
     TOKEN_STRIPS_LEFT = 1 << 4,  // it swallows the white space before it
     TOKEN_STRIPS_RIGHT = 1 << 5, // and after it
     TOKEN_WHOLE_WORD = 1 << 6,   // it does not match inside a word
+    TOKEN_MARK = 1 << 7,         // an added token in angle brackets, such as <think>
 } TokenFlag;
 
 typedef struct Token {

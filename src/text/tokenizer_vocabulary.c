@@ -77,6 +77,10 @@ void vocabulary_set_word(Tokenizer *tokenizer, int32_t id, Spelling spelling) {
 }
 
 void vocabulary_set_added(Tokenizer *tokenizer, int32_t id, Spelling text, uint32_t flags) {
+    if (text.length > 2 && text.bytes[0] == '<' && text.bytes[text.length - 1] == '>') {
+        // Plain ranges apply to the text as it was given, so that is where a mark is looked for.
+        flags = (flags | TOKEN_MARK) & ~(uint32_t)TOKEN_NORMALIZED;
+    }
     size_t start = tokenizer->bytes.length;
     buffer_append(&tokenizer->bytes, text.bytes, text.length);
     // Half a character would cut the text around it into bytes that the later stages must not see.

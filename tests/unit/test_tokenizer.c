@@ -99,11 +99,11 @@ static void merges_go_by_rank_and_not_by_the_vocabulary(void **state) {
     assert_tokens(*state, "bc ab a", usual, BC, ' ', AB, SPACE_A);
 }
 
-static void no_special_token_overlaps_a_plain_range(void **state) {
+static void no_special_token_or_mark_overlaps_a_plain_range(void **state) {
     const char *text = "<s><s><think><s>";
     TextRange middle[] = {{3, 13}};
     assert_tokens(*state, text, ((EncodeOptions){.plain = middle, .plain_count = 1}), START, '<', 's', '>',
-                  THINK, START);
+                  '<', 't', 'h', 'i', 'n', 'k', '>', START);
     TextRange edges[] = {{2, 3}, {4, 4}, {13, 14}};
     assert_tokens(*state, text, ((EncodeOptions){.plain = edges, .plain_count = 3}), '<', 's', '>', START,
                   THINK, '<', 's', '>');
@@ -206,7 +206,7 @@ static void any_bytes_survive_a_round_trip_on_many_threads(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merges_go_by_rank_and_not_by_the_vocabulary),
-        cmocka_unit_test(no_special_token_overlaps_a_plain_range),
+        cmocka_unit_test(no_special_token_or_mark_overlaps_a_plain_range),
         cmocka_unit_test(bos_is_added_once),
         cmocka_unit_test(single_tokens_are_described),
         cmocka_unit_test(roles_come_from_every_file),
