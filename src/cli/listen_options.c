@@ -30,7 +30,7 @@ static bool read_origin(const Flag *flag, const char *text, void *list, Error *e
 }
 
 const Flag listen_flags[] = {
-    {"--host", "ADDRESS", "the loopback address to listen on", flag_read_text,
+    {"--host", "ADDRESS", "the address to listen on; 0.0.0.0 serves the network", flag_read_text,
      .offset = offsetof(ListenOptions, host), .initial = "127.0.0.1"},
     {"--port", "N", "the port; 0 takes any that is free", flag_read_int,
      .offset = offsetof(ListenOptions, port), .initial = "8080", .maximum = 65535},

@@ -24,6 +24,9 @@ static ServedModel *load(void *context, Error *error) {
 
 static void announce(void *context, const char *url) {
     const ServeOptions *options = context;
+    if (!access_is_loopback(options->listen.host)) {
+        terminal_say("Other machines can reach this server, and the key and all text travel unencrypted");
+    }
     terminal_say("Listening on %s/v1 with the API key in %s", url, options->key.source);
 }
 
@@ -45,6 +48,7 @@ static bool serve(void *context, Operands *operands, Error *error) {
         .on_ready = announce,
         .context = options,
     };
+    server.access.networked = !access_is_loopback(server.host);
     bool served = key_find(options->listen.access.key, &options->key, error);
     server.access.key = options->key.text;
     served = served && server_run(&server, error);

@@ -31,6 +31,11 @@ bool access_is_loopback(const char *host) {
     return strcasecmp(host, "localhost") == 0;
 }
 
+bool access_is_address(const char *host) {
+    struct in6_addr address;
+    return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
+}
+
 // From "name", "name:port", "[address]" or "[address]:port".
 static bool split_host(const char *header, char host[HOST_CAPACITY]) {
     bool bracketed = header[0] == '[';
@@ -46,7 +51,8 @@ static bool split_host(const char *header, char host[HOST_CAPACITY]) {
 
 static bool host_passes(const AccessRules *rules, const char *header) {
     char host[HOST_CAPACITY];
-    return split_host(header, host) && (access_is_loopback(host) || is_listed(&rules->hosts, host));
+    return split_host(header, host) && (access_is_loopback(host) || is_listed(&rules->hosts, host) ||
+                                        (rules->networked && access_is_address(host)));
 }
 
 static bool is_own_page(const char *origin, const char *host) {

@@ -18,10 +18,14 @@ typedef struct AccessRules {
     const char *key;  // borrowed; never empty
     NameList hosts;   // names that this server goes by, beside loopback's; without ports
     NameList origins; // pages that may call it, beside its own: "https://example.org"
+    bool networked;   // it listens beyond loopback, so it goes by any address too
 } AccessRules;
 
 // Whether `host`, without a port or brackets, is "localhost" or a loopback address.
 bool access_is_loopback(const char *host);
+
+// Whether it is an IPv4 or IPv6 address, and so no name that a stranger could point here.
+bool access_is_address(const char *host);
 
 // Checks Host and Origin, for every route. A page that may call gets the headers that let it read the reply.
 bool access_check_source(const AccessRules *rules, Exchange *exchange, Refusal *refusal);

@@ -162,12 +162,11 @@ static bool report_bind_failure(const char *host, int port, Error *error) {
 
 static bool start_listening(Server *server, Error *error) {
     const char *host = server->options->host;
-    if (!access_is_loopback(host)) {
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "cannot listen on '%s': Dunlin serves loopback only (127.0.0.1, ::1 or localhost)",
-                         host);
-    }
     host = strcasecmp(host, "localhost") == 0 ? "127.0.0.1" : host;
+    if (!access_is_address(host)) {
+        return error_set(error, ERROR_INVALID,
+                         "cannot listen on '%s': --host takes an IP address or localhost", host);
+    }
     Address address;
     socklen_t size = make_address(host, server->options->port, &address);
     struct evconnlistener *listener = evconnlistener_new_bind(

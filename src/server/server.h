@@ -6,7 +6,7 @@
 
 // Everything is borrowed for the server's life.
 typedef struct ServerOptions {
-    const char *host; // "localhost" or a loopback address
+    const char *host; // "localhost" or an IP address
     int port;         // 0: any that is free
     AccessRules access;
     Logger logger; // gets a line for each reply and refusal; its `write` is not NULL

@@ -12,6 +12,10 @@ PAGE = "https://page.example"
 ROUTES = [
     ("POST", "/v1/chat/completions"),
     ("POST", "/v1/completions"),
+    ("POST", "/v1/responses"),
+    ("POST", "/v1/responses/input_tokens"),
+    ("POST", "/v1/messages"),
+    ("POST", "/v1/messages/count_tokens"),
     ("POST", "/tokenize"),
     ("POST", "/apply-template"),
     ("GET", "/v1/models"),
@@ -74,7 +78,8 @@ def test_the_flag_outranks_the_variable(dunlin, model, tmp_path):
     [
         (["--api-key", ""], "--api-key: a key is one or more"),
         ([], "/key: a key is one or more"),
-        (["--api-key", KEY, "--host", "box.invalid"], "loopback only"),
+        (["--api-key", KEY, "--host", "box.invalid"], "takes an IP address"),
+        (["--api-key", "", "--host", "0.0.0.0"], "--api-key: a key is one or more"),
     ],
 )
 def test_the_server_does_not_start_unprotected(dunlin, tmp_path, flags, cause):
