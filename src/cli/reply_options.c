@@ -85,7 +85,8 @@ static bool fill_model(ServedModel *model, const ModelOptions *options, const Re
     model->loaded_at = time(NULL);
     // Clients need not learn where the files are.
     model->name = text_format(error, "%s", path_exists(options->name) ? facts->name : options->name);
-    return model->name != NULL;
+    model->token_index = token_index_create(engine_tokenizer(model->engine), facts->vocabulary, error);
+    return model->name != NULL && model->token_index != NULL;
 }
 
 ServedModel *model_open_for_replies(const ModelOptions *options, const ReplyFlags *flags, Error *error) {

@@ -108,6 +108,10 @@ static void add_guesses(Batch *batch, Sequence *sequence, int room) {
     for (; index < sequence->length + most &&
            batch->change_count + penalties->change_count < batch->limits.changes;
          index++) {
+        if (!guide_guess(&sequence->guide, index - sequence->length, sequence->tokens[index],
+                         &sampling.allowed)) {
+            break;
+        }
         penalties_advance(penalties, sequence->tokens, index + 1);
         sampling.noise_key = noise_key(sequence->request.seed, sequence->request.choice, index + 1);
         copy_changes(batch, penalties, &sampling);

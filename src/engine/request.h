@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "text/grammar.h"
 
 enum {
     REQUEST_MAX_BIASES = 1024,
@@ -86,7 +87,7 @@ typedef struct Listener {
     void *context;
 } Listener;
 
-// The arrays are copied when the request is submitted.
+// The arrays and the grammar are copied when the request is submitted.
 typedef struct Request {
     const int32_t *tokens; // the prompt: at least one token
     int token_count;
@@ -97,6 +98,8 @@ typedef struct Request {
     SamplingSettings sampling;
     const LogitBias *biases; // at most REQUEST_MAX_BIASES
     int bias_count;
+    const Grammar
+        *grammar; // NULL, or what the reply must be a sentence of, for masks as wide as the vocabulary
     uint64_t seed;
     int choice;      // which of several replies to one prompt and seed this is, from 0
     int max_tokens;  // negative: until the context is full

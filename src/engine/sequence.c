@@ -64,6 +64,9 @@ static bool check_request(const Request *request, const Runtime *runtime, Error 
     if (request->token_count < 1) {
         return error_set(error, ERROR_INVALID, "the prompt is empty");
     }
+    if (request->grammar != NULL && request->ignore_eos) {
+        return error_set(error, ERROR_INVALID, "'ignore_eos' cannot go with a reply that must fit a schema");
+    }
     if (request->rehearsal_rows < 0 || request->rehearsal_rows > most_rows) {
         return error_set(error, ERROR_INVALID, "a step can check at most %d rows", most_rows);
     }
@@ -148,6 +151,7 @@ Sequence *sequence_create(const Request *request, const Runtime *runtime, Error 
     sequence->request.tokens = NULL;
     sequence->request.marks = NULL;
     sequence->request.biases = NULL;
+    sequence->request.grammar = NULL;
     sequence->request.max_tokens = max_tokens;
     sequence->prompt_length = length;
     sequence->length = length;
@@ -160,6 +164,8 @@ Sequence *sequence_create(const Request *request, const Runtime *runtime, Error 
     sequence->tokens = memory_allocate((size_t)capacity, sizeof(int32_t), error);
     sequence->trail.pages = memory_allocate((size_t)divide_up(capacity, PAGE_TOKENS), sizeof(int32_t), error);
     if (sequence->stops == NULL || sequence->tokens == NULL || sequence->trail.pages == NULL ||
+        !guide_init(&sequence->guide, request->grammar, runtime->description.vocabulary, MOST_GUESSES,
+                    error) ||
         !penalties_init(&sequence->penalties, request, runtime->tokenizer, runtime->description.vocabulary,
                         max_tokens, error)) {
         sequence_free(sequence);
@@ -174,6 +180,7 @@ Sequence *sequence_create(const Request *request, const Runtime *runtime, Error 
 
 void sequence_free(Sequence *sequence) {
     penalties_free(&sequence->penalties);
+    guide_free(&sequence->guide);
     free(sequence->stops);
     free(sequence->tokens);
     free(sequence->trail.pages);
@@ -199,6 +206,7 @@ Sampling sequence_sampling(const Sequence *sequence) {
         .noise_key = noise_key(request->seed, request->choice, sequence->length),
         .changes = sequence->penalties.changes,
         .change_count = sequence->penalties.change_count,
+        .allowed = sequence->guide.masks,
     };
 }
 
@@ -207,7 +215,8 @@ bool sequence_accept(Sequence *sequence, int32_t token, const Tokenizer *tokeniz
     Ending *ending = &sequence->ending;
     if (token < 0) {
         ending->reason = END_FAILED;
-        return error_set(&ending->error, ERROR_INVALID,
+        return guide_check(&sequence->guide, &ending->error) &&
+               error_set(&ending->error, ERROR_INVALID,
                          "no token can be drawn: each is forbidden, or its logit is not a number");
     }
     ending->reason = END_LENGTH;
@@ -227,6 +236,7 @@ bool sequence_accept(Sequence *sequence, int32_t token, const Tokenizer *tokeniz
         sequence->tokens[sequence->length++] = token;
         penalties_advance(&sequence->penalties, sequence->tokens, sequence->length);
         request->listener.token(request->listener.context, token);
+        guide_advance(&sequence->guide, token);
     }
     return ending->timings.predicted_n < request->max_tokens;
 }

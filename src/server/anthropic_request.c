@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/anthropic.h"
+#include "server/demands.h"
 #include "server/fields.h"
 #include "server/settings.h"
 
@@ -32,7 +33,6 @@ static bool is_deferred(const Json *tool) {
 }
 
 static bool add_tool(Json *tool, Conversation *conversation, Error *error) {
-    static const UnmetField UNMET[] = {{"strict", "false"}, {0}};
     const char *type = "custom";
     const char *description = NULL;
     if (!field_text(tool, "type", &type, error) || !field_text(tool, "description", &description, error)) {
@@ -43,8 +43,8 @@ static bool add_tool(Json *tool, Conversation *conversation, Error *error) {
     }
     const char *name = field_required_text(tool, "name", error);
     Json *schema = name != NULL ? field_required(tool, "input_schema", json_type_object, error) : NULL;
-    return schema != NULL && fields_refuse_unmet(tool, UNMET, error) &&
-           conversation_add_tool(conversation, name, description, schema, error);
+    return schema != NULL && conversation_add_tool(conversation, name, description, schema, error) &&
+           demands_read_strict(tool, conversation, error);
 }
 
 static bool read_listed_tool(Json *tool, void *context, Error *error) {
@@ -79,8 +79,10 @@ static bool read_tools(const Json *body, Reader *reader, Order *order, Error *er
     if (strcmp(type, "none") == 0) {
         return true;
     }
-    if (strcmp(type, "auto") != 0) {
-        return error_set(error, ERROR_UNSUPPORTED, "'tool_choice' is not supported, except as auto or none");
+    order->demands.calls = strcmp(type, "auto") == 0 ? CALLS_OPTIONAL : CALLS_REQUIRED;
+    order->demands.tool = strcmp(type, "tool") == 0 ? json_member_text(choice, "name") : NULL;
+    if (strcmp(type, "auto") != 0 && strcmp(type, "any") != 0 && order->demands.tool == NULL) {
+        return error_set(error, ERROR_UNSUPPORTED, "'tool_choice' must be auto, none, any or one named tool");
     }
     return field_each(body, "tools", read_listed_tool, reader, error) &&
            field_each(body, "tools", read_deferred_tool, reader, error);
@@ -335,12 +337,9 @@ static bool check_edit(Json *edit, void *unused, Error *error) {
            error_set(error, ERROR_UNSUPPORTED, "'%.40s' is not supported", type);
 }
 
-static bool refuse_unmet(const Json *body, const Json *output, Error *error) {
-    static const UnmetField UNMET[] = {
-        {"container", NULL}, {"mcp_servers", "[]"}, {"output_format", NULL}, {0}};
-    static const UnmetField UNMET_OF_OUTPUT[] = {{"format", NULL}, {0}};
+static bool refuse_unmet(const Json *body, Error *error) {
+    static const UnmetField UNMET[] = {{"container", NULL}, {"mcp_servers", "[]"}, {0}};
     return fields_refuse_unmet(body, UNMET, error) &&
-           (fields_refuse_unmet(output, UNMET_OF_OUTPUT, error) || error_prefix(error, "output_config")) &&
            (field_each(json_member(body, "context_management"), "edits", check_edit, NULL, error) ||
             error_prefix(error, "context_management"));
 }
@@ -348,7 +347,9 @@ static bool refuse_unmet(const Json *body, const Json *output, Error *error) {
 bool anthropic_read_request(const ServedModel *model, Json *body, Order *order, Error *error) {
     Json *output = NULL;
     return field_of_type(body, "output_config", json_type_object, &output, error) &&
-           refuse_unmet(body, output, error) && settings_read_sampling(model, body, order, error) &&
+           refuse_unmet(body, error) && demands_read_format(body, "output_format", order, error) &&
+           (demands_read_format(output, "format", order, error) || error_prefix(error, "output_config")) &&
+           settings_read_sampling(model, body, order, error) &&
            settings_read_stops(body, "stop_sequences", order, error) &&
            field_integer(body, "max_tokens", 0, INT_MAX, &order->settings.max_tokens, error) &&
            field_flag(body, "stream", &order->stream, error) && read_thinking(body, output, order, error) &&

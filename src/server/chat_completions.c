@@ -1,6 +1,7 @@
 // OpenAI's Chat Completions: POST /v1/chat/completions.
 #include <stdio.h>
 
+#include "server/demands.h"
 #include "server/fields.h"
 #include "server/openai.h"
 #include "server/wire.h"
@@ -9,7 +10,6 @@ static bool read_request(const ServedModel *model, Json *body, Order *order, Err
     static const UnmetField UNMET[] = {
         {"logprobs", "false"},
         {"top_logprobs", "0"},
-        {"response_format", "{\"type\":\"text\"}"},
         {"modalities", "[\"text\"]"},
         {"audio", NULL},
         {"functions", "[]"},
@@ -19,6 +19,7 @@ static bool read_request(const ServedModel *model, Json *body, Order *order, Err
         {0},
     };
     return fields_refuse_unmet(body, UNMET, error) && openai_read_settings(model, body, order, error) &&
+           demands_read_format(body, "response_format", order, error) &&
            openai_read_conversation(model, body, order, error);
 }
 

@@ -213,6 +213,7 @@ static bool submit(Generation *generation, Error *error) {
         .sampling = order->settings.sampling,
         .biases = order->biases,
         .bias_count = order->bias_count,
+        .grammar = order->grammar,
         .seed = order->settings.seed,
         .choice = generation->choice,
         .max_tokens = order->settings.max_tokens,

@@ -1,6 +1,7 @@
 // From the messages and tools of Chat Completions to a Conversation.
 #include <string.h>
 
+#include "server/demands.h"
 #include "server/fields.h"
 #include "server/openai.h"
 #include "server/settings.h"
@@ -71,28 +72,21 @@ static bool read_message(Json *source, void *conversation, Error *error) {
 
 static bool read_tool(Json *tool, void *conversation, Error *error) {
     static const UnmetField UNMET_OF_TOOL[] = {{"type", "\"function\""}, {0}};
-    static const UnmetField UNMET_OF_FUNCTION[] = {{"strict", "false"}, {0}};
+    bool strict = false;
     return fields_refuse_unmet(tool, UNMET_OF_TOOL, error) &&
-           fields_refuse_unmet(json_member(tool, "function"), UNMET_OF_FUNCTION, error) &&
+           field_flag(json_member(tool, "function"), "strict", &strict, error) &&
            conversation_add_tool_definition(conversation, tool, error);
 }
 
 static bool read_tools(const Json *body, Order *order, Error *error) {
-    const char *choice =
-        json_member(body, "tool_choice") != NULL ? json_member_text(body, "tool_choice") : "auto";
-    if (choice != NULL && strcmp(choice, "none") == 0) {
-        return true;
-    }
-    if (choice == NULL || strcmp(choice, "auto") != 0) {
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "'tool_choice' is not supported, except as \"auto\" or \"none\"");
-    }
+    bool wants_tools = true;
     bool parallel = true;
-    if (!field_flag(body, "parallel_tool_calls", &parallel, error)) {
+    if (!demands_read_choice(body, order, &wants_tools, error) ||
+        !field_flag(body, "parallel_tool_calls", &parallel, error)) {
         return false;
     }
     order->single_call = !parallel;
-    return field_each(body, "tools", read_tool, &order->conversation, error);
+    return !wants_tools || field_each(body, "tools", read_tool, &order->conversation, error);
 }
 
 // A last message from the assistant is continued only on request, in the words of `transformers`.

@@ -8,6 +8,7 @@ void served_model_free(ServedModel *model) {
     }
     chat_template_free(model->template);
     engine_close(model->engine);
+    token_index_free(model->token_index);
     archive_free(model->archive);
     free(model->name);
     free(model);
@@ -20,6 +21,8 @@ Order order_start(const ServedModel *model) {
 static void clear_prompt(Order *order) {
     prompt_free(&order->prompt);
     order->prompt = (Prompt){0};
+    grammar_free(order->grammar);
+    order->grammar = NULL;
 }
 
 bool order_render(Order *order, const ServedModel *model, Error *error) {
@@ -29,7 +32,9 @@ bool order_render(Order *order, const ServedModel *model, Error *error) {
     }
     clear_prompt(order);
     order->conversation.effort = order->settings.effort;
-    return prompt_build(model->template, &order->conversation, &order->prompt, error);
+    return prompt_build(model->template, &order->conversation, &order->prompt, error) &&
+           constraint_build(&order->demands, &order->conversation, order->prompt.reply, model->token_index,
+                            &order->grammar, error);
 }
 
 bool order_encode(Order *order, const ServedModel *model, const char *text, size_t length, Error *error) {
@@ -41,6 +46,7 @@ bool order_encode(Order *order, const ServedModel *model, const char *text, size
 void order_free(Order *order) {
     conversation_free(&order->conversation);
     prompt_free(&order->prompt);
+    grammar_free(order->grammar);
     free(order->biases);
     json_object_put(order->tool_origins);
     buffer_free(&order->transcript);

@@ -1,6 +1,7 @@
 // What is asked of a model, in no API's words. Each dialect, and the terminal, fills in an Order.
 #pragma once
 
+#include "chat/constraint.h"
 #include "chat/prompt.h"
 #include "engine/engine.h"
 #include "server/archive.h"
@@ -22,10 +23,11 @@ typedef struct ReplySettings {
 
 // A loaded model with all it takes to answer. It never changes, so any thread may read it.
 typedef struct ServedModel {
-    char *name;             // owned
-    Engine *engine;         // owned
-    ChatTemplate *template; // owned; NULL for a model that can only complete raw text
-    Archive *archive;       // owned, and locks itself; NULL outside a server
+    char *name;              // owned
+    Engine *engine;          // owned
+    ChatTemplate *template;  // owned; NULL for a model that can only complete raw text
+    Archive *archive;        // owned, and locks itself; NULL outside a server
+    TokenIndex *token_index; // owned, and locks itself
     ReplySettings defaults;
     int64_t loaded_at; // Unix time
 } ServedModel;
@@ -33,10 +35,12 @@ typedef struct ServedModel {
 // Takes NULL.
 void served_model_free(ServedModel *model);
 
-// Owns everything in it, but for the stop strings and the request.
+// Owns everything in it, but for the stop strings, the demands and the request.
 typedef struct Order {
     Conversation conversation; // empty for a raw completion
     Prompt prompt;
+    Demands demands;
+    Grammar *grammar; // made from the demands with the prompt; NULL if the reply is free
     ReplySettings settings;
     LogitBias *biases;
     int bias_count;

@@ -21,10 +21,15 @@ static void write_echoes(const Order *order, Buffer *out) {
         const char *key;
         const char *otherwise;
     } ECHOES[] = {
-        {"instructions", "null"}, {"max_output_tokens", "null"},
-        {"metadata", "{}"},       {"previous_response_id", "null"},
-        {"reasoning", "null"},    {"tool_choice", "\"auto\""},
-        {"tools", "[]"},          {0},
+        {"instructions", "null"},
+        {"max_output_tokens", "null"},
+        {"metadata", "{}"},
+        {"previous_response_id", "null"},
+        {"reasoning", "null"},
+        {"tool_choice", "\"auto\""},
+        {"text", "null"},
+        {"tools", "[]"},
+        {0},
     };
     for (size_t i = 0; ECHOES[i].key != NULL; i++) {
         Json *value = json_member(order->request, ECHOES[i].key);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "server/demands.h"
 #include "server/fields.h"
 #include "server/responses.h"
 #include "server/settings.h"
@@ -238,10 +239,7 @@ static bool refuse_unmet(const Json *body, Error *error) {
         {"moderation", NULL},
         {0},
     };
-    static const UnmetField UNMET_OF_TEXT[] = {{"format", "{\"type\":\"text\"}"}, {0}};
-    return fields_refuse_unmet(body, UNMET, error) && check_includes(body, error) &&
-           (fields_refuse_unmet(json_member(body, "text"), UNMET_OF_TEXT, error) ||
-            error_prefix(error, "text"));
+    return fields_refuse_unmet(body, UNMET, error) && check_includes(body, error);
 }
 
 static bool read_settings(const ServedModel *model, const Json *body, Order *order, Error *error) {
@@ -250,6 +248,8 @@ static bool read_settings(const ServedModel *model, const Json *body, Order *ord
     return settings_read_sampling(model, body, order, error) &&
            field_integer(body, "max_output_tokens", 0, INT_MAX, &order->settings.max_tokens, error) &&
            field_flag(body, "stream", &order->stream, error) &&
+           (demands_read_format(json_member(body, "text"), "format", order, error) ||
+            error_prefix(error, "text")) &&
            field_of_type(body, "reasoning", json_type_object, &reasoning, error) &&
            settings_read_effort(reasoning, "effort", order, error) &&
            (variables == NULL || conversation_set_variables(&order->conversation, variables, error));

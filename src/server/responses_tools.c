@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/demands.h"
 #include "server/fields.h"
 #include "server/responses.h"
 
@@ -67,16 +68,16 @@ static bool read_parameters(const Json *tool, bool custom, Json **parameters, Er
 }
 
 static bool add_tool(ToolReader *reader, const Json *tool, ToolOrigin origin, Error *error) {
-    static const UnmetField UNMET[] = {{"strict", "false"}, {0}};
     Buffer description = {0};
     Json *parameters = NULL;
     describe(reader, tool, &description);
     char *name = responses_join_name(origin.group, origin.name, error);
     bool added =
-        name != NULL && buffer_check(&description, error) && fields_refuse_unmet(tool, UNMET, error) &&
+        name != NULL && buffer_check(&description, error) &&
         read_parameters(tool, origin.custom, &parameters, error) &&
         note_origin(reader->order, name, origin, error) &&
-        conversation_add_tool(&reader->order->conversation, name, description.data, parameters, error);
+        conversation_add_tool(&reader->order->conversation, name, description.data, parameters, error) &&
+        demands_read_strict(tool, &reader->order->conversation, error);
     free(name);
     json_object_put(parameters);
     buffer_free(&description);
@@ -107,18 +108,14 @@ static bool read_tool(Json *tool, void *context, Error *error) {
 
 bool responses_read_tools(const Json *body, Order *order, Error *error) {
     bool parallel = true;
-    if (!field_flag(body, "parallel_tool_calls", &parallel, error)) {
+    bool wants_tools = true;
+    if (!demands_read_choice(body, order, &wants_tools, error) ||
+        !field_flag(body, "parallel_tool_calls", &parallel, error)) {
         return false;
     }
     order->single_call = !parallel;
-    const char *choice =
-        json_member(body, "tool_choice") != NULL ? json_member_text(body, "tool_choice") : "auto";
-    if (choice != NULL && strcmp(choice, "none") == 0) {
+    if (!wants_tools) {
         return true;
-    }
-    if (choice == NULL || strcmp(choice, "auto") != 0) {
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "'tool_choice' is not supported, except as \"auto\" or \"none\"");
     }
     order->tool_origins = json_object_new_object();
     return field_each(body, "tools", read_tool, &(ToolReader){.order = order}, error);

@@ -231,10 +231,10 @@ BROKEN_CALL = {"function": {"name": "read", "arguments": "{"}}
         ({"continue_final_message": True}, "'continue_final_message'"),
         ({"tools": [{"type": "function"}]}, "tools[0]"),
         ({"tools": [{"type": "web_search"}]}, "tools[0]: 'type' is not supported"),
-        ({"tools": [{"function": {"name": "read", "strict": True}}]}, "'strict' is not supported"),
-        ({"tools": [TOOL], "tool_choice": "required"}, "'tool_choice' is not supported"),
+        ({"tools": [{"function": {"name": "read", "strict": 1}}]}, "'strict' must be"),
+        ({"tools": [TOOL], "tool_choice": "sometimes"}, "'tool_choice' must be"),
         ({"logprobs": True}, "'logprobs' is not supported"),
-        ({"response_format": {"type": "json_object"}}, "'response_format' is not supported"),
+        ({"response_format": {"type": "regex"}}, "response_format: 'type' must be"),
         ({"mirostat": 2}, "'mirostat' is not supported"),
     ],
 )
