@@ -50,8 +50,9 @@ static bool parse_number(const char **text, char mark, int lowest, int *number) 
     if (end == *text + 1 || value < lowest || value > MOST_TOKENS) {
         return false;
     }
-    if (*end == 'K' && value <= MOST_TOKENS / 1024) {
-        value *= 1024;
+    long unit = *end == 'M' ? 1 << 20 : 1024;
+    if ((*end == 'K' || *end == 'M') && value <= MOST_TOKENS / unit) {
+        value *= unit;
         end++;
     }
     *number = (int)value;
