@@ -63,14 +63,15 @@ bool file_read(const char *path, Buffer *contents, Error *error) {
     return whole && buffer_check(contents, error);
 }
 
-static bool write_fully(int descriptor, const char *bytes, size_t size) {
+bool file_write_all(int descriptor, const void *bytes, size_t size) {
+    const char *rest = bytes;
     while (size > 0) {
-        ssize_t written = write(descriptor, bytes, size);
+        ssize_t written = write(descriptor, rest, size);
         if (written < 0 && errno != EINTR) {
             return false;
         }
         if (written > 0) {
-            bytes += written;
+            rest += written;
             size -= (size_t)written;
         }
     }
@@ -84,7 +85,7 @@ bool file_replace(const char *path, const void *bytes, size_t size, mode_t mode,
     }
     int descriptor = mkstemp(temporary);
     bool replaced = descriptor >= 0 && fchmod(descriptor, mode) == 0 &&
-                    write_fully(descriptor, bytes, size) && fsync(descriptor) == 0 &&
+                    file_write_all(descriptor, bytes, size) && fsync(descriptor) == 0 &&
                     rename(temporary, path) == 0;
     if (!replaced) {
         error_from_errno(error, "cannot write %s", path);

@@ -21,6 +21,9 @@ void file_unmap(MappedFile *file);
 // Appends the whole file to `contents`.
 bool file_read(const char *path, Buffer *contents, Error *error);
 
+// Carries on after short and interrupted writes. On failure errno has the cause.
+bool file_write_all(int descriptor, const void *bytes, size_t size);
+
 // Writes a file beside `path` and renames it, so that a reader sees the old contents or all of the new.
 bool file_replace(const char *path, const void *bytes, size_t size, mode_t mode, Error *error);
 

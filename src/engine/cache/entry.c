@@ -1,7 +1,6 @@
 #include "engine/cache/entry.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -9,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
+
+#include "base/file.h"
 
 enum {
     FORMAT_VERSION = 1,
@@ -84,20 +85,6 @@ static uint64_t hash_header(const Header *header) {
     return XXH3_64bits(header, offsetof(Header, checksum));
 }
 
-static bool write_all(int descriptor, const uint8_t *bytes, size_t size) {
-    while (size > 0) {
-        ssize_t written = write(descriptor, bytes, size);
-        if (written < 0 && errno != EINTR) {
-            return false;
-        }
-        if (written > 0) {
-            bytes += written;
-            size -= (size_t)written;
-        }
-    }
-    return true;
-}
-
 bool entry_write(int descriptor, const Entry *entry, const char *label, const uint8_t *payload) {
     Header header = {.version = FORMAT_VERSION, .entry = *entry};
     memcpy(header.magic, MAGIC, sizeof MAGIC);
@@ -106,8 +93,8 @@ bool entry_write(int descriptor, const Entry *entry, const char *label, const ui
     for (int piece = 0; piece < piece_count(entry); piece++) {
         header.checksum += hash_piece(entry, payload, piece);
     }
-    return write_all(descriptor, (const uint8_t *)&header, sizeof header) &&
-           write_all(descriptor, payload, entry->size);
+    return file_write_all(descriptor, &header, sizeof header) &&
+           file_write_all(descriptor, payload, entry->size);
 }
 
 // ---- Reading ----
