@@ -184,8 +184,8 @@ static void decode_offsets(const Weights *weights, int row, float *offsets) {
         if (at == 0) {
             weights_split(weights, row, column / SLICE_SIZE, &slice);
         }
-        offsets[column] = widen(slice.offsets[at / format->span_size]) *
-                          (float)slice.offset_multipliers[at / format->group_size];
+        int multiplier = slice.offset_multipliers[at / format->group_size];
+        offsets[column] = widen(slice.offsets[at / format->span_size]) * (float)multiplier;
     }
 }
 
