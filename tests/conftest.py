@@ -44,3 +44,8 @@ def program(build_dir: Path) -> Callable[[str], Path]:
 @pytest.fixture(scope="session")
 def dunlin(program: Callable[[str], Path]) -> Path:
     return program("dunlin")
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def streamed(request: pytest.FixtureRequest) -> bool:
+    return bool(request.param)

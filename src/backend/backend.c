@@ -1,23 +1,10 @@
 #include "backend/backend.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "backend/cpu/cpu.h"
 #include "backend/gpu/cuda/cuda.h"
 #include "backend/gpu/gpu.h"
-#include "base/numbers.h"
-
-bool backend_kind_parse(const char *name, BackendKind *kind, Error *error) {
-    static const char *const NAMES[] = {"auto", "cpu", "cuda", "metal"};
-    for (size_t index = 0; index < COUNT_OF(NAMES); index++) {
-        if (strcmp(name, NAMES[index]) == 0) {
-            *kind = (BackendKind)index;
-            return true;
-        }
-    }
-    return error_set(error, ERROR_INVALID, "unknown back end \"%s\": choose auto, cpu, cuda or metal", name);
-}
 
 bool backend_find_device(BackendKind wish, Device *device, Error *error) {
     *device = (Device){.kind = BACKEND_CPU, .memory = cpu_memory_size()};

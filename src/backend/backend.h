@@ -17,9 +17,6 @@ typedef struct Device {
     char notice[640]; // empty, or why a GPU in this machine stays unused; the user must be told
 } Device;
 
-// Reads "auto", "cpu", "cuda" or "metal".
-bool backend_kind_parse(const char *name, BackendKind *kind, Error *error);
-
 // BACKEND_AUTO takes a GPU that works, and else the processor. Any other wish is met or is an error.
 bool backend_find_device(BackendKind wish, Device *device, Error *error);
 

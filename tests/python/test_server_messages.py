@@ -48,11 +48,6 @@ def create(server, streamed, **fields):
     return final
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def streamed(request):
-    return request.param
-
-
 @pytest.fixture
 def ask(dunlin, tmp_path, streamed):
     def ask(script, **fields):

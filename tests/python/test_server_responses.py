@@ -61,11 +61,6 @@ def create(server, streamed, **fields):
     return Response.model_validate(reply, strict=True)
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def streamed(request):
-    return request.param
-
-
 @pytest.fixture
 def ask(dunlin, tmp_path, streamed):
     def ask(script, **fields):
