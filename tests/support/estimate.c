@@ -47,6 +47,51 @@ void estimate_operand(Arithmetic arithmetic, Estimate *row, int width) {
     }
 }
 
+void estimate_rounded_input(Arithmetic arithmetic, WeightType type, Estimate *row, int width) {
+    estimate_operand(arithmetic, row, width);
+    // A processor scales its input as often as quantized weights are scaled, and leaves it be for floats.
+    const WeightFormat *format = weight_format(type);
+    if (arithmetic == ARITHMETIC_INT8 && format->code_bits > 0) {
+        estimate_int8(row, width, format->span_size);
+    }
+}
+
+void estimate_terms(Arithmetic arithmetic, Estimate *row, int width) {
+    double noise = (2 * width + 64) * F32_NOISE + (arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : 0);
+    for (int column = 0; column < width; column++) {
+        row[column].variance += square(row[column].value) * noise;
+    }
+}
+
+Estimate estimate_product(Arithmetic arithmetic, const TwinMatrix *twin, int output, const Estimate *input,
+                          double bias) {
+    int columns = twin->matrix->columns;
+    const float *weights = twin->values + (size_t)output * columns;
+    // A GPU rounds a group's offset to bf16 before it makes the weights.
+    const float *offsets = twin->offsets + (size_t)output * columns;
+    double offset_noise = arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : 0;
+    Estimate sum = {bias, 0};
+    for (int column = 0; column < columns; column++) {
+        // A small weight may be the difference of a level and an offset of the usual size, 1 / sqrt(columns).
+        sum.value += weights[column] * input[column].value;
+        sum.variance += (square(weights[column]) + 1.0 / columns) * input[column].variance;
+        sum.variance += square(offsets[column] * input[column].value) * offset_noise;
+    }
+    sum.variance += square(sum.value) * 4 * F32_NOISE;
+    return sum;
+}
+
+Estimate estimate_gated(Estimate gate, Estimate up) {
+    // Noise may carry the gate to where silu is steeper. Its slope never passes 1.1.
+    double reach = gate.value + 4 * sqrt(gate.variance);
+    double slope = fmin(1.1, sigmoid(reach) * (1 + fabs(reach)));
+    double value = silu(gate.value) * up.value;
+    // Where silu all but vanishes, a fast exp is right only beside 1.
+    double variance = square(slope) * gate.variance * (square(up.value) + up.variance) +
+                      square(silu(gate.value)) * up.variance + square(gate.value * up.value) * FUNCTION_NOISE;
+    return (Estimate){value, variance};
+}
+
 // In deviations.
 static double distance(float actual, Estimate expected) {
     return fabs(actual - expected.value) / sqrt(expected.variance + LEAST_VARIANCE);

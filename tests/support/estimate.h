@@ -43,6 +43,20 @@ void estimate_operand(Arithmetic arithmetic, Estimate *row, int width);
 // Adds the noise of rounding a row to int8, with one scale for each `block_size` values.
 void estimate_int8(Estimate *row, int width, int block_size);
 
+// Adds the noise of rounding a row for weights of this type.
+void estimate_rounded_input(Arithmetic arithmetic, WeightType type, Estimate *row, int width);
+
+// Adds the rest of the noise that comes with each term of a product: the rounding of the weight, and that of
+// the f32 sum which the term joins.
+void estimate_terms(Arithmetic arithmetic, Estimate *row, int width);
+
+// One output of a matrix, from an input that has been through estimate_terms.
+Estimate estimate_product(Arithmetic arithmetic, const TwinMatrix *twin, int output, const Estimate *input,
+                          double bias);
+
+// silu(gate) * up
+Estimate estimate_gated(Estimate gate, Estimate up);
+
 // Fails if a value is far out.
 void assert_each_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width);
 

@@ -113,51 +113,18 @@ static void run_layer(Rig *rig, const Layer *layer, const Step *step) {
 
 // ---- The reference ----
 
-// The input as the sums read it. Its variance takes in all the noise that comes with each term: the
-// rounding of the input, that of the weight, and that of the f32 sum which the term joins.
 static void expect_input(const Rig *rig, const Layer *layer, int part, const float *values, Estimate *input) {
     int columns = layer->shape.columns;
     estimate_norm(values, layer->norm, EPSILON, columns, input);
     if (layer->shape.inputs != INPUTS_WHOLE) {
-        estimate_operand(rig->arithmetic, input, columns);
-        // A processor scales its input as often as quantized weights are scaled, and leaves it be for floats.
-        const WeightFormat *format = weight_format(layer->shape.parts[part].type);
-        if (rig->arithmetic == ARITHMETIC_INT8 && format->code_bits > 0) {
-            estimate_int8(input, columns, format->span_size);
-        }
+        estimate_rounded_input(rig->arithmetic, layer->shape.parts[part].type, input, columns);
     }
-    double noise = (2 * columns + 64) * F32_NOISE + (rig->arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : 0);
-    for (int column = 0; column < columns; column++) {
-        input[column].variance += square(input[column].value) * noise;
-    }
+    estimate_terms(rig->arithmetic, input, columns);
 }
 
-static Estimate expect_product(const Rig *rig, const Part *part, int output, const Estimate *input,
-                               int columns) {
-    const float *weights = part->weights.values + (size_t)output * columns;
-    // A GPU rounds a group's offset to bf16 before it makes the weights.
-    const float *offsets = part->weights.offsets + (size_t)output * columns;
-    double offset_noise = rig->arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : 0;
-    Estimate sum = {part->bias ? part->bias[output] : 0, 0};
-    for (int column = 0; column < columns; column++) {
-        // A small weight may be the difference of a level and an offset of the usual size, 1 / sqrt(columns).
-        sum.value += weights[column] * input[column].value;
-        sum.variance += (square(weights[column]) + 1.0 / columns) * input[column].variance;
-        sum.variance += square(offsets[column] * input[column].value) * offset_noise;
-    }
-    sum.variance += square(sum.value) * 4 * F32_NOISE;
-    return sum;
-}
-
-static Estimate expect_gated(Estimate gate, Estimate up) {
-    // Noise may carry the gate to where silu is steeper. Its slope never passes 1.1.
-    double reach = gate.value + 4 * sqrt(gate.variance);
-    double slope = fmin(1.1, sigmoid(reach) * (1 + fabs(reach)));
-    double value = silu(gate.value) * up.value;
-    // Where silu all but vanishes, a fast exp is right only beside 1.
-    double variance = square(slope) * gate.variance * (square(up.value) + up.variance) +
-                      square(silu(gate.value)) * up.variance + square(gate.value * up.value) * FUNCTION_NOISE;
-    return (Estimate){value, variance};
+static Estimate expect_product(const Rig *rig, const Part *part, int output, const Estimate *input) {
+    return estimate_product(rig->arithmetic, &part->weights, output, input,
+                            part->bias ? part->bias[output] : 0);
 }
 
 // Each part rounds the input in its own way.
@@ -166,9 +133,9 @@ static void expect_row(const Rig *rig, const Layer *layer, int part_index, int32
     const Part *part = &layer->parts[part_index];
     int width = layer->shape.parts[part_index].rows;
     for (int output = 0; output < width; output++) {
-        Estimate sum = expect_product(rig, part, output, inputs[part_index], layer->shape.columns);
+        Estimate sum = expect_product(rig, part, output, inputs[part_index]);
         if (layer->shape.mode == MATMUL_GATE) {
-            sum = expect_gated(sum, expect_product(rig, part + 1, output, inputs[1], layer->shape.columns));
+            sum = estimate_gated(sum, expect_product(rig, part + 1, output, inputs[1]));
         } else if (layer->shape.mode == MATMUL_ADD) {
             double residual = feed_entry(&part->residual, token)[output];
             sum.value += residual;

@@ -1,4 +1,5 @@
 // The matmul op. The input becomes records once, and then each task takes a band of outputs for some rows.
+#include "backend/cpu/forms.h"
 #include "backend/cpu/processor.h"
 #include "base/numbers.h"
 
@@ -10,19 +11,12 @@ enum {
 
 typedef float Band[MAX_PRODUCT_ROWS][BAND_SIZE];
 
-// The input as some of the parts want it.
-typedef struct Form {
-    Packing packing;
-    Operand operand;
-} Form;
-
 typedef struct Matmul {
     const Processor *processor;
     const MatmulOp *op;
     const int32_t *chosen_rows; // NULL for all the rows of the step
     int row_count;
-    int form_count;
-    Form forms[MATMUL_MAX_PARTS];
+    Forms forms;
     const Operand *operands[MATMUL_MAX_PARTS];
     int task_rows;
     int band_size;
@@ -31,53 +25,11 @@ typedef struct Matmul {
 
 Needs cpu_matmul_needs(const Processor *processor, int columns) {
     const StepLimits *limits = &processor->base.options.limits;
-    size_t rows = (size_t)max_int(limits->rows, limits->outputs) + MAX_TILE_ROWS;
-    size_t width = round_up_size((size_t)columns, LONG_SPAN);
-    // Floats take 4 bytes a value, and each of the three quantized forms at most 1.25.
-    return (Needs){.shared = rows * width * 8, .worker = 2 * sizeof(Band) + width * sizeof(float)};
+    return (Needs){.shared = forms_size(max_int(limits->rows, limits->outputs), columns),
+                   .worker = 2 * sizeof(Band) + (size_t)columns * sizeof(float)};
 }
 
 // ---- The input ----
-
-static bool same_form(Packing first, Packing second) {
-    return first.span == second.span && packing_is_float(first) == packing_is_float(second);
-}
-
-static void plan_forms(Matmul *matmul) {
-    const Kernels *kernels = &matmul->processor->kernels;
-    uint8_t *records = matmul->processor->shared.bytes;
-    for (int part = 0; part < matmul->op->part_count; part++) {
-        const Panels *matrix = (const Panels *)matmul->op->parts[part].matrix;
-        Packing packing = kernels->quantize != NULL ? matrix->packing : FLOAT_PACKING;
-        int index = 0;
-        while (index < matmul->form_count && !same_form(matmul->forms[index].packing, packing)) {
-            index++;
-        }
-        Operand *operand = &matmul->forms[index].operand;
-        matmul->operands[part] = operand;
-        if (index == matmul->form_count) {
-            matmul->forms[matmul->form_count++].packing = packing;
-            operand->records = records;
-            operand->tile_rows = kernels->tile_rows(packing, matmul->row_count);
-            operand->span_stride = (size_t)operand->tile_rows * record_size(packing);
-            operand->tile_stride =
-                operand->span_stride * (size_t)divide_up(matrix->base.columns, packing.span);
-            records += round_up_size(
-                operand->tile_stride * (size_t)divide_up(matmul->row_count, operand->tile_rows), 64);
-        }
-    }
-}
-
-static void write_float_records(const float *values, int count, uint8_t *records, size_t stride) {
-    int first = 0;
-    for (; first + CHUNK_SIZE <= count; first += CHUNK_SIZE, records += stride) {
-        memcpy(records, values + first, CHUNK_SIZE * sizeof *values);
-    }
-    if (first < count) {
-        memset(records, 0, CHUNK_SIZE * sizeof *values);
-        memcpy(records, values + first, (size_t)(count - first) * sizeof *values);
-    }
-}
 
 static void prepare_row(void *context, int row, int worker) {
     const Matmul *matmul = context;
@@ -90,34 +42,18 @@ static void prepare_row(void *context, int row, int worker) {
         cpu_normalize(kernels, values, op->norm, width, normed);
         values = normed;
     }
-    for (const Form *form = matmul->forms; form < matmul->forms + matmul->form_count; form++) {
-        uint8_t *records = operand_row(&form->operand, form->packing, row);
-        if (packing_is_float(form->packing)) {
-            write_float_records(values, width, records, form->operand.span_stride);
-        } else {
-            kernels->quantize(values, form->packing.span, width / form->packing.span, records,
-                              form->operand.span_stride);
-        }
-    }
-}
-
-// Kernels work on whole tiles. Their spare rows are never used, but stale bytes could be slow denormals.
-static void clear_spare_rows(const Form *form, int row_count) {
-    const Operand *operand = &form->operand;
-    size_t used = (size_t)(row_count % operand->tile_rows) * record_size(form->packing);
-    uint8_t *spare = operand_row(operand, form->packing, row_count);
-    for (size_t span = 0; used > 0 && span < operand->tile_stride; span += operand->span_stride) {
-        memset(spare + span, 0, operand->span_stride - used);
-    }
+    forms_write(&matmul->forms, row, values, width);
 }
 
 static void prepare_input(Matmul *matmul) {
-    plan_forms(matmul);
-    for (int index = 0; index < matmul->form_count; index++) {
-        clear_spare_rows(&matmul->forms[index], matmul->row_count);
+    const Processor *processor = matmul->processor;
+    matmul->forms = (Forms){
+        .kernels = &processor->kernels, .row_count = matmul->row_count, .room = processor->shared.bytes};
+    for (int part = 0; part < matmul->op->part_count; part++) {
+        matmul->operands[part] = forms_add(&matmul->forms, matmul->op->parts[part].matrix);
     }
     if ((size_t)matmul->row_count * (size_t)matmul->op->input->width >= SERIAL_VALUES) {
-        pool_run(matmul->processor->base.options.pool, matmul->row_count, prepare_row, matmul);
+        pool_run(processor->base.options.pool, matmul->row_count, prepare_row, matmul);
         return;
     }
     for (int row = 0; row < matmul->row_count; row++) {
@@ -193,7 +129,8 @@ static void run_task(void *context, int task, int worker) {
 static int choose_task_rows(const Matmul *matmul) {
     int unit = 1;
     size_t row_size = 1;
-    for (const Form *form = matmul->forms; form < matmul->forms + matmul->form_count; form++) {
+    const Forms *forms = &matmul->forms;
+    for (const Form *form = forms->items; form < forms->items + forms->count; form++) {
         int step = unit;
         while (unit % form->operand.tile_rows != 0) {
             unit += step;
