@@ -94,7 +94,7 @@ static bool run_lanes(Trial *trial, Request request, int depth, int round, Error
         make_prompt(tokens, request.token_count, depth, engine_facts(trial->engine)->vocabulary, submitted,
                     round);
         request.tokens = tokens;
-        request.listener = (Listener){on_token, on_end, lane};
+        request.listener = (Listener){.token = on_token, .end = on_end, .context = lane};
         lane->trial = trial; // first, since a listener may be called before engine_submit returns
         lane->id = engine_submit(trial->engine, &request, error);
         if (lane->id == 0) {

@@ -5,13 +5,15 @@
 #include "backend/noise.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "engine/logprobs.h"
 
 enum {
     FEWEST_PROMPT_ROWS = 4,
     KERNEL_ROWS = 16, // a longer run is cut to a multiple of this, which fills the kernels' tiles
 };
 
-bool batch_init(Batch *batch, const Backend *backend, Error *error) {
+bool batch_init(Batch *batch, const Runtime *runtime, Error *error) {
+    const Backend *backend = runtime->backend;
     StepLimits limits = backend->options.limits;
     batch->limits = limits;
     batch->prompt_grain = max_int(min_int(backend->prompt_grain, limits.rows), 1);
@@ -23,7 +25,10 @@ bool batch_init(Batch *batch, const Backend *backend, Error *error) {
     batch->samplings = memory_allocate((size_t)limits.outputs, sizeof(Sampling), error);
     batch->drawn = memory_allocate((size_t)limits.outputs, sizeof(int32_t), error);
     batch->changes = memory_allocate((size_t)limits.changes, sizeof(LogitChange), error);
-    return batch->changes != NULL && batch->members != NULL && batch->runs != NULL && batch->tokens != NULL &&
+    batch->logprobs = memory_allocate((size_t)limits.outputs, sizeof(Logprobs), error);
+    batch->logits = memory_allocate((size_t)runtime->description.vocabulary, sizeof(float), error);
+    return batch->logprobs != NULL && batch->logits != NULL && batch->changes != NULL &&
+           batch->members != NULL && batch->runs != NULL && batch->tokens != NULL &&
            batch->positions != NULL && batch->outputs != NULL && batch->samplings != NULL &&
            batch->drawn != NULL;
 }
@@ -37,6 +42,8 @@ void batch_free(Batch *batch) {
     free(batch->samplings);
     free(batch->drawn);
     free(batch->changes);
+    free(batch->logprobs);
+    free(batch->logits);
 }
 
 // The rows of a benchmark's check. 0 for any other run.
@@ -226,4 +233,26 @@ void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace) {
     add_generated_runs(batch, running);
     add_prompt_runs(batch, running, pace, pace_allowance(pace, batch->step.run_count > 0));
     batch->step.samplings = batch->step.output_count > 0 ? batch->samplings : NULL;
+}
+
+bool batch_read_logprobs(Batch *batch, Model *model, Error *error) {
+    const Step *step = &batch->step;
+    int vocabulary = model_description(model)->vocabulary;
+    int end = 0; // of a run's rows
+    for (int index = 0; index < step->run_count; index++) {
+        const Request *request = &batch->members[index].sequence->request;
+        int output = batch->members[index].output;
+        end += step->runs[index].row_count;
+        bool kept = request->logprobs && output >= 0;
+        for (; kept && batch->drawn[output] >= 0; output++) {
+            if (!model_read_logits(model, output, 1, batch->logits, error)) {
+                return false;
+            }
+            int32_t token = batch->drawn[output];
+            batch->logprobs[output] = logprobs_of(batch->logits, vocabulary, token, request->alternatives);
+            int next_row = step->outputs[output] + 1;
+            kept = next_row < end && step->tokens[next_row] == token;
+        }
+    }
+    return true;
 }

@@ -22,6 +22,8 @@ typedef struct Batch {
     int32_t *outputs;
     Sampling *samplings;
     int32_t *drawn;       // for the step's tokens
+    Logprobs *logprobs;   // likewise, where a request asks
+    float *logits;        // one row, in passing
     LogitChange *changes; // for the rows of guesses, which each have a list of their own
     int change_count;
 
@@ -31,7 +33,7 @@ typedef struct Batch {
 } Batch;
 
 // The caller frees the zeroed `batch` whether or not this succeeds.
-bool batch_init(Batch *batch, const Backend *backend, Error *error);
+bool batch_init(Batch *batch, const Runtime *runtime, Error *error);
 void batch_free(Batch *batch);
 
 // The length that a sequence's pages must hold for its next run, guesses aside.
@@ -39,3 +41,6 @@ int batch_reach(const Sequence *sequence);
 
 // `running` is in order of arrival. The step may come out empty, if every sequence is reading from the disk.
 void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace);
+
+// After the step: fills `logprobs` for the tokens that will be delivered. False if the device failed.
+bool batch_read_logprobs(Batch *batch, Model *model, Error *error);

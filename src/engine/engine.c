@@ -3,10 +3,11 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
 #include "engine/facts.h"
-#include "engine/scheduler.h"
+#include "engine/survey.h"
 
 enum {
     MOST_WAITING = 128
@@ -29,7 +30,8 @@ struct Engine {
     SequenceQueue arrived; // those that the scheduler has yet to see
     int arrived_count;
     RequestId last_id;
-    EngineLoad load; // as of the last turn
+    EngineStatus status; // as of the last turn
+    double last_end_time;
 };
 
 // The caller holds the lock.
@@ -54,9 +56,10 @@ static bool exchange(Engine *engine, bool busy) {
         next = TAILQ_NEXT(sequence, queue);
         TAILQ_REMOVE(&engine->known, sequence, known);
         sequence_free(sequence);
+        engine->last_end_time = clock_seconds();
     }
     TAILQ_INIT(&scheduler->ended);
-    engine->load = scheduler_load(scheduler);
+    survey_scheduler(scheduler, &engine->status);
     while (!busy && !engine->has_news && !engine->closing) {
         pthread_cond_wait(&engine->news, &engine->lock);
     }
@@ -66,7 +69,7 @@ static bool exchange(Engine *engine, bool busy) {
         TAILQ_REMOVE(&engine->arrived, sequence, queue);
         scheduler_add(scheduler, sequence);
     }
-    engine->load = scheduler_load(scheduler);
+    survey_scheduler(scheduler, &engine->status);
     bool goes_on = !engine->closing || !TAILQ_EMPTY(&engine->known);
     pthread_mutex_unlock(&engine->lock);
     return goes_on;
@@ -102,7 +105,8 @@ static bool start(Engine *engine, const char *path, const EngineOptions *options
         return false;
     }
     engine->facts = facts_gather(runtime);
-    engine->load = scheduler_load(&engine->scheduler);
+    survey_scheduler(&engine->scheduler, &engine->status);
+    engine->last_end_time = clock_seconds();
     engine->has_thread = thread_start(&engine->thread, run_engine, engine, error);
     return engine->has_thread;
 }
@@ -165,22 +169,36 @@ const Checkpoint *engine_checkpoint(const Engine *engine) {
 
 EngineLoad engine_load(Engine *engine) {
     pthread_mutex_lock(&engine->lock);
-    EngineLoad load = engine->load;
+    EngineLoad load = engine->status.load;
     load.waiting += engine->arrived_count;
     pthread_mutex_unlock(&engine->lock);
     return load;
 }
 
+void engine_status(Engine *engine, EngineStatus *status) {
+    pthread_mutex_lock(&engine->lock);
+    *status = engine->status;
+    status->load.waiting += engine->arrived_count;
+    status->idle_seconds = TAILQ_EMPTY(&engine->known) ? clock_seconds() - engine->last_end_time : 0;
+    const Sequence *sequence = NULL;
+    TAILQ_FOREACH (sequence, &engine->arrived, queue) {
+        if (status->request_count < STATUS_MOST_REQUESTS) {
+            status->requests[status->request_count++] = survey_waiting(sequence);
+        }
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
 // The caller holds the lock.
 static bool has_room(const Engine *engine, Error *error) {
-    if (engine->load.failed) {
+    if (engine->status.load.failed) {
         return error_set(error, ERROR_SYSTEM, "the engine has stopped: %s",
                          engine->scheduler.failure.message);
     }
     if (engine->closing) {
         return error_set(error, ERROR_BUSY, "the engine is shutting down");
     }
-    return engine->load.waiting + engine->arrived_count < MOST_WAITING ||
+    return engine->status.load.waiting + engine->arrived_count < MOST_WAITING ||
            error_set(error, ERROR_BUSY, "%d requests are waiting already", MOST_WAITING);
 }
 

@@ -7,6 +7,7 @@
 #include "backend/backend.h"
 #include "engine/draft/drafter.h"
 #include "engine/request.h"
+#include "engine/status.h"
 #include "text/tokenizer.h"
 #include "weights/checkpoint.h"
 
@@ -60,20 +61,10 @@ typedef struct EngineFacts {
     int sequences;       // the most requests that run at once
     size_t parameter_count;
     size_t weight_size;
+    size_t memory_size;        // all that the memory plan takes
     bool seeded;               // the weights are made up, so what the model says means nothing
     SamplingSettings sampling; // what the model's makers recommend
 } EngineFacts;
-
-typedef struct EngineLoad {
-    int running;
-    int waiting;
-    // free + running + cached = total, always. A page that running requests share counts once.
-    int total_pages;
-    int free_pages;
-    int running_pages;
-    int cached_pages;
-    bool failed; // a step has failed and the device cannot go on: every request is refused from now on
-} EngineLoad;
 
 // Loads the model at `path`, a GGUF file or a folder, and starts the thread. The caller owns the result.
 Engine *engine_open(const char *path, const EngineOptions *options, Error *error);
@@ -86,7 +77,9 @@ const EngineFacts *engine_facts(const Engine *engine);
 const Tokenizer *engine_tokenizer(const Engine *engine);
 const Checkpoint *engine_checkpoint(const Engine *engine);
 
+// Both are as of the last step, and neither waits for the next.
 EngineLoad engine_load(Engine *engine);
+void engine_status(Engine *engine, EngineStatus *status);
 
 // Queues a request. Its listener may be called before this returns. A refused request gets 0 and no call:
 //   ERROR_INVALID   a token or a setting is out of range

@@ -84,6 +84,7 @@ EngineFacts facts_gather(const Runtime *runtime) {
         .sequences = runtime->plan.slot_count,
         .parameter_count = description->parameter_count,
         .weight_size = description->weight_size,
+        .memory_size = runtime->plan.size,
         .seeded = is_seeded(runtime->checkpoint),
         .sampling = recommended_sampling(runtime->checkpoint, description->family),
     };

@@ -9,6 +9,7 @@
 
 enum {
     REQUEST_MAX_BIASES = 1024,
+    REQUEST_MAX_ALTERNATIVES = 20,
     REPETITION_WINDOW = 64,
 };
 
@@ -27,6 +28,18 @@ typedef struct LogitBias {
     int32_t token;
     float bias; // -INFINITY forbids the token
 } LogitBias;
+
+typedef struct TokenLogprob {
+    int32_t token;
+    float logprob; // natural
+} TokenLogprob;
+
+// By the model's own distribution: before the temperature, penalties, biases and masks.
+typedef struct Logprobs {
+    TokenLogprob drawn;
+    TokenLogprob alternatives[REQUEST_MAX_ALTERNATIVES]; // the likeliest first; a tie goes to the lowest id
+    int alternative_count;
+} Logprobs;
 
 typedef enum EndReason {
     END_STOP,      // the model chose an end token, which is counted but not delivered
@@ -79,12 +92,14 @@ typedef struct Ending {
     Reuse reuse;
 } Ending;
 
-// Both are called on the engine's thread, between steps: they may queue the news or cancel, and must not
+// All are called on the engine's thread, between steps: they may queue the news or cancel, and must not
 // wait. `end` is called exactly once for each request that was accepted, and nothing is called after it.
 typedef struct Listener {
     void (*token)(void *context, int32_t token);
     void (*end)(void *context, const Ending *ending);
     void *context;
+    // Only if the request asks for them: just before each call of `token`. Borrowed for the call.
+    void (*logprobs)(void *context, const Logprobs *logprobs);
 } Listener;
 
 // The arrays and the grammar are copied when the request is submitted.
@@ -99,7 +114,9 @@ typedef struct Request {
     const LogitBias *biases; // at most REQUEST_MAX_BIASES
     int bias_count;
     const Grammar
-        *grammar; // NULL, or what the reply must be a sentence of, for masks as wide as the vocabulary
+        *grammar;     // NULL, or what the reply must be a sentence of, for masks as wide as the vocabulary
+    bool logprobs;    // the listener gets each token's
+    int alternatives; // with them: so many of the likeliest tokens, at most REQUEST_MAX_ALTERNATIVES
     uint64_t seed;
     int choice;      // which of several replies to one prompt and seed this is, from 0
     int max_tokens;  // negative: until the context is full

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "engine/admission.h"
+#include "engine/survey.h"
 
 bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, const DraftOptions *draft, Spill *spill,
                     Error *error) {
@@ -12,7 +13,7 @@ bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, const DraftOpt
     TAILQ_INIT(&scheduler->waiting);
     TAILQ_INIT(&scheduler->running);
     TAILQ_INIT(&scheduler->ended);
-    return batch_init(&scheduler->batch, runtime->backend, error) &&
+    return batch_init(&scheduler->batch, runtime, error) &&
            guesser_init(&scheduler->guesser, runtime, draft, error) &&
            cache_init(&scheduler->cache, runtime, error) && spill_attach(spill, &scheduler->cache, error);
 }
@@ -29,8 +30,14 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
 
 // ---- Ending ----
 
-static void end_waiting(Scheduler *scheduler, Sequence *sequence) {
+static void tell_end(Scheduler *scheduler, Sequence *sequence) {
     sequence_end(sequence);
+    scheduler->totals.ended[sequence->ending.reason]++;
+    survey_add(&scheduler->totals, &sequence->ending);
+}
+
+static void end_waiting(Scheduler *scheduler, Sequence *sequence) {
+    tell_end(scheduler, sequence);
     TAILQ_REMOVE(&scheduler->waiting, sequence, queue);
     scheduler->waiting_count--;
     TAILQ_INSERT_TAIL(&scheduler->ended, sequence, queue);
@@ -39,7 +46,7 @@ static void end_waiting(Scheduler *scheduler, Sequence *sequence) {
 // The listener hears first, so that the client does not wait for the snapshot. A cancelled prompt gets one
 // too, and is resumed by the client's next try.
 static bool end_running(Scheduler *scheduler, Sequence *sequence) {
-    sequence_end(sequence);
+    tell_end(scheduler, sequence);
     // The next request does wait for it, so a state is not saved again for the sake of a few tokens.
     bool just_saved = scheduler->runtime->state_size > 0 && sequence->last_saved > 0 &&
                       sequence->done - sequence->last_saved < STOP_GAP;
@@ -120,6 +127,12 @@ static bool make_guesses(Scheduler *scheduler) {
     return true;
 }
 
+static bool accept_output(Scheduler *scheduler, Sequence *sequence, int output) {
+    const Batch *batch = &scheduler->batch;
+    return sequence_accept(sequence, batch->drawn[output], &batch->logprobs[output],
+                           scheduler->runtime->tokenizer);
+}
+
 // Takes a check's tokens one by one, as so many steps would have drawn them, until one was not guessed.
 static bool advance_checked(Scheduler *scheduler, const Member *member, const Run *run) {
     Sequence *sequence = member->sequence;
@@ -131,7 +144,7 @@ static bool advance_checked(Scheduler *scheduler, const Member *member, const Ru
         timings->draft_n_accepted += guessed;
         sequence->done++;
         sequence->taped++;
-        if (!sequence_accept(sequence, token, scheduler->runtime->tokenizer)) {
+        if (!accept_output(scheduler, sequence, member->output + row)) {
             return end_running(scheduler, sequence);
         }
         if (!guessed) {
@@ -156,7 +169,7 @@ static bool advance(Scheduler *scheduler, const Member *member, const Run *run) 
     if (member->output < 0) {
         return admission_publish(scheduler, sequence, sequence->done == stop);
     }
-    if (!sequence_accept(sequence, scheduler->batch.drawn[member->output], scheduler->runtime->tokenizer)) {
+    if (!accept_output(scheduler, sequence, member->output)) {
         return end_running(scheduler, sequence);
     }
     return admission_publish(scheduler, sequence, false);
@@ -188,7 +201,12 @@ static bool run_step(Scheduler *scheduler) {
     double seconds = clock_seconds() - start;
     pace_record(&scheduler->pace, batch->prompt_work, batch->full, seconds);
     count_plain_step(batch, seconds);
-    if (!guesser_observe(&scheduler->guesser, &batch->step, seconds, &scheduler->failure)) {
+    EngineTotals *totals = &scheduler->totals;
+    totals->steps++;
+    *(batch->prompt_work > 0 ? &totals->reading_seconds : &totals->writing_seconds) += seconds;
+    // A drafter's own steps may overwrite the logits.
+    if (!batch_read_logprobs(batch, scheduler->runtime->model, &scheduler->failure) ||
+        !guesser_observe(&scheduler->guesser, &batch->step, seconds, &scheduler->failure)) {
         return false;
     }
     for (int index = 0; index < batch->step.run_count; index++) {
@@ -216,17 +234,4 @@ bool scheduler_turn(Scheduler *scheduler) {
     // A card's states are large and its steps short, so there the first touch of a snapshot's memory shows.
     return busy || spilling ||
            (scheduler->runtime->device.kind == BACKEND_CUDA && tree_warm_snapshots(&scheduler->cache.tree));
-}
-
-EngineLoad scheduler_load(const Scheduler *scheduler) {
-    const Tree *tree = &scheduler->cache.tree;
-    return (EngineLoad){
-        .running = scheduler->running_count,
-        .waiting = scheduler->waiting_count,
-        .total_pages = tree->page_count,
-        .free_pages = tree->free_count,
-        .running_pages = tree->taken_count,
-        .cached_pages = tree->idle_count,
-        .failed = scheduler->failed,
-    };
 }

@@ -26,6 +26,7 @@ typedef struct Scheduler {
     SequenceQueue ended; // their listeners have been told
     int waiting_count;
     int running_count;
+    EngineTotals totals; // of steps, and of the sequences that have ended
 
     bool failed; // the device has: every sequence ends with `failure` from now on
     Error failure;
@@ -40,5 +41,3 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence);
 
 // Ends the cancelled, admits the waiting, and runs at most one step. False if there is nothing more to do.
 bool scheduler_turn(Scheduler *scheduler);
-
-EngineLoad scheduler_load(const Scheduler *scheduler);

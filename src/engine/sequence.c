@@ -67,6 +67,10 @@ static bool check_request(const Request *request, const Runtime *runtime, Error 
     if (request->grammar != NULL && request->ignore_eos) {
         return error_set(error, ERROR_INVALID, "'ignore_eos' cannot go with a reply that must fit a schema");
     }
+    if (request->alternatives < 0 || request->alternatives > REQUEST_MAX_ALTERNATIVES) {
+        return error_set(error, ERROR_INVALID, "a token can come with from 0 to %d alternatives",
+                         REQUEST_MAX_ALTERNATIVES);
+    }
     if (request->rehearsal_rows < 0 || request->rehearsal_rows > most_rows) {
         return error_set(error, ERROR_INVALID, "a step can check at most %d rows", most_rows);
     }
@@ -210,7 +214,8 @@ Sampling sequence_sampling(const Sequence *sequence) {
     };
 }
 
-bool sequence_accept(Sequence *sequence, int32_t token, const Tokenizer *tokenizer) {
+bool sequence_accept(Sequence *sequence, int32_t token, const Logprobs *logprobs,
+                     const Tokenizer *tokenizer) {
     const Request *request = &sequence->request;
     Ending *ending = &sequence->ending;
     if (token < 0) {
@@ -235,6 +240,9 @@ bool sequence_accept(Sequence *sequence, int32_t token, const Tokenizer *tokeniz
         }
         sequence->tokens[sequence->length++] = token;
         penalties_advance(&sequence->penalties, sequence->tokens, sequence->length);
+        if (request->logprobs) {
+            request->listener.logprobs(request->listener.context, logprobs);
+        }
         request->listener.token(request->listener.context, token);
         guide_advance(&sequence->guide, token);
     }

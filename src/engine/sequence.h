@@ -76,7 +76,8 @@ int sequence_guess_room(const Sequence *sequence);
 Sampling sequence_sampling(const Sequence *sequence);
 
 // Takes the token that was drawn and tells the listener. False if the reply is over: the ending says why.
-bool sequence_accept(Sequence *sequence, int32_t token, const Tokenizer *tokenizer);
+// `logprobs` is read only if the request asks for them.
+bool sequence_accept(Sequence *sequence, int32_t token, const Logprobs *logprobs, const Tokenizer *tokenizer);
 
 // Completes the timings and tells the listener.
 void sequence_end(Sequence *sequence);

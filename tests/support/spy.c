@@ -187,6 +187,12 @@ static void hear_token(void *context, int32_t token) {
     reply->tokens[reply->count++ % REPLY_MOST_TOKENS] = token;
 }
 
+static void hear_logprobs(void *context, const Logprobs *logprobs) {
+    HeardReply *reply = context;
+    spy_expect(reply->logprob_count == reply->count, "logprobs come once, before their token");
+    reply->logprobs[reply->logprob_count++ % REPLY_MOST_TOKENS] = *logprobs;
+}
+
 static void hear_end(void *context, const Ending *ending) {
     HeardReply *reply = context;
     pthread_mutex_lock(&reply_lock);
@@ -210,7 +216,7 @@ Request plain_request(const int32_t *tokens, int count, int max_tokens) {
 
 bool reply_submit(Engine *engine, Request request, HeardReply *reply, Error *error) {
     *reply = (HeardReply){0};
-    request.listener = (Listener){hear_token, hear_end, reply};
+    request.listener = (Listener){hear_token, hear_end, reply, hear_logprobs};
     pthread_mutex_lock(&reply_lock);
     RequestId id = engine_submit(engine, &request, error);
     reply->id = id;
@@ -249,6 +255,9 @@ void assert_same_reply(const HeardReply *actual, const HeardReply *expected) {
     assert_int_equal(actual->ending.reason, expected->ending.reason);
     assert_int_equal(actual->count, expected->count);
     assert_memory_equal(actual->tokens, expected->tokens, (size_t)expected->count * sizeof(int32_t));
+    assert_int_equal(actual->logprob_count, expected->logprob_count);
+    assert_memory_equal(actual->logprobs, expected->logprobs,
+                        (size_t)expected->logprob_count * sizeof(Logprobs));
 }
 
 void random_tokens(uint64_t seed, int32_t *tokens, int count) {

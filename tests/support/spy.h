@@ -42,6 +42,8 @@ typedef struct HeardReply {
     RequestId id;
     int32_t tokens[REPLY_MOST_TOKENS];
     int count;
+    Logprobs logprobs[REPLY_MOST_TOKENS]; // if the request asks for them
+    int logprob_count;
     int first_step; // spy_step_count at its first token, and at its end
     int last_step;
     bool ended;

@@ -171,6 +171,8 @@ static void add_ask(World *world) {
     request->seed = (uint64_t)++world->ask_count;
     request->ignore_eos = pick(world, 2);
     request->uncached = ask > world->asks && pick(world, 6) == 0;
+    request->logprobs = world->backend.device == TEST_PROCESSOR || request->uncached;
+    request->alternatives = world->ask_count % (REQUEST_MAX_ALTERNATIVES + 1);
     if (pick(world, 3) > 0) {
         request->sampling = (SamplingSettings){1.5F, 40, 0.95F, 0.01F, 1.1F, 0.3F, 0.1F};
     }
