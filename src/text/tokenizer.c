@@ -34,6 +34,7 @@ Tokenizer *tokenizer_create(Error *error) {
     if (tokenizer != NULL) {
         tokenizer->bos = TOKEN_NONE;
         tokenizer->eos = TOKEN_NONE;
+        tokenizer->closing = TOKEN_NONE;
     }
     return tokenizer;
 }
@@ -147,6 +148,10 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer) {
 
 bool tokenizer_wants_bos(const Tokenizer *tokenizer) {
     return tokenizer->wants_bos && tokenizer->bos != TOKEN_NONE;
+}
+
+int32_t tokenizer_closing(const Tokenizer *tokenizer) {
+    return tokenizer->closing;
 }
 
 const int32_t *tokenizer_end_tokens(const Tokenizer *tokenizer, int *count) {

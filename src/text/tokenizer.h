@@ -1,4 +1,4 @@
-// The byte-level BPE tokenizer. It never changes once loaded, so any number of threads may use it at once.
+// Text to tokens. A tokenizer never changes once loaded, so any number of threads may use it at once.
 #pragma once
 
 #include <stdbool.h>
@@ -74,6 +74,9 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer);
 
 // Whether the model expects BOS before a plain prompt.
 bool tokenizer_wants_bos(const Tokenizer *tokenizer);
+
+// The token that a model which reads whole texts expects after each, such as BERT's [SEP]; or TOKEN_NONE.
+int32_t tokenizer_closing(const Tokenizer *tokenizer);
 
 // Every token that ends a reply: EOS, end of turn and end of text. Borrowed.
 const int32_t *tokenizer_end_tokens(const Tokenizer *tokenizer, int *count);

@@ -62,6 +62,9 @@ static bool encode_split(Encoder *encoder, int level, const char *text, size_t l
 }
 
 static bool encode_pieces(Encoder *encoder, const char *text, size_t length) {
+    if (encoder->tokenizer->wordpiece.longest_word > 0) {
+        return wordpiece_encode(encoder->tokenizer, text, length, encoder->tokens, encoder->error);
+    }
     return encode_split(encoder, 0, text, length);
 }
 
@@ -175,9 +178,12 @@ static bool encode_added(Encoder *encoder, bool normalized, const char *text, si
 
 static bool encode_valid(Encoder *encoder, const char *text, size_t length) {
     const Tokenizer *tokenizer = encoder->tokenizer;
-    if (tokenizer->normalizer != NORMALIZER_NONE) {
-        buffer_truncate(&encoder->normal, 0);
-        if (!normalize_text(tokenizer->normalizer, text, length, &encoder->normal, encoder->error)) {
+    bool is_wordpiece = tokenizer->wordpiece.longest_word > 0;
+    if (is_wordpiece || tokenizer->normalizer != NORMALIZER_NONE) {
+        Buffer *normal = &encoder->normal;
+        buffer_truncate(normal, 0);
+        if (is_wordpiece ? !wordpiece_normalize(&tokenizer->wordpiece, text, length, normal, encoder->error)
+                         : !normalize_text(tokenizer->normalizer, text, length, normal, encoder->error)) {
             return false;
         }
         text = buffer_text(&encoder->normal);

@@ -75,11 +75,23 @@ static bool adopt_family(Tokenizer *tokenizer, const Family *family, Error *erro
     return true;
 }
 
+// GGUF marks the pieces that begin a word, with U+2581, where BERT marks the others.
+static void set_wordpiece(Tokenizer *tokenizer, int32_t id, Spelling spelling) {
+    if (spelling.length > 3 && memcmp(spelling.bytes, "\xe2\x96\x81", 3) == 0) {
+        wordpiece_set_piece(tokenizer, id, "", (Spelling){spelling.bytes + 3, spelling.length - 3});
+    } else {
+        bool is_bracketed = spelling.length > 2 && spelling.bytes[0] == '[';
+        wordpiece_set_piece(tokenizer, id, is_bracketed ? "" : "##", spelling);
+    }
+}
+
 static void set_token(Tokenizer *tokenizer, int32_t id, Spelling spelling, int64_t type) {
     if (type == TYPE_CONTROL || type == TYPE_UNKNOWN) {
         vocabulary_set_added(tokenizer, id, spelling, TOKEN_SPECIAL);
     } else if (type == TYPE_USER_DEFINED) {
         vocabulary_set_added(tokenizer, id, spelling, 0);
+    } else if (type != TYPE_UNUSED && tokenizer->wordpiece.longest_word > 0) {
+        set_wordpiece(tokenizer, id, spelling);
     } else if (type != TYPE_UNUSED) {
         vocabulary_set_word(tokenizer, id, spelling);
     }
@@ -127,6 +139,11 @@ static bool read_id(const Tokenizer *tokenizer, const Metadata *metadata, const 
     return fine;
 }
 
+// An absent flag keeps its value.
+static bool read_flag(const Metadata *metadata, const char *key, bool *flag, Error *error) {
+    return !metadata_has(metadata, key) || metadata_flag(metadata, key, flag, error);
+}
+
 static bool read_roles(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
     int32_t end_of_turn = TOKEN_NONE;
     int32_t end_of_message = TOKEN_NONE;
@@ -139,8 +156,32 @@ static bool read_roles(Tokenizer *tokenizer, const Metadata *metadata, Error *er
     tokenizer_add_usual_ends(tokenizer);
     tokenizer_add_end(tokenizer, end_of_turn);
     tokenizer_add_end(tokenizer, end_of_message);
-    const char *key = "tokenizer.ggml.add_bos_token";
-    return !metadata_has(metadata, key) || metadata_flag(metadata, key, &tokenizer->wants_bos, error);
+    bool wants_eos = false;
+    bool fine = read_flag(metadata, "tokenizer.ggml.add_bos_token", &tokenizer->wants_bos, error) &&
+                read_flag(metadata, "tokenizer.ggml.add_eos_token", &wants_eos, error);
+    tokenizer->closing = wants_eos ? tokenizer->eos : TOKEN_NONE;
+    return fine;
+}
+
+static bool read_wordpiece(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
+    WordPiece *rules = &tokenizer->wordpiece;
+    *rules = (WordPiece){.longest_word = 100, .spaces_ideographs = true, .lowers = true};
+    bool fine = read_flag(metadata, "tokenizer.ggml.normalizer.lowercase", &rules->lowers, error);
+    rules->strips_accents = rules->lowers;
+    return fine &&
+           read_flag(metadata, "tokenizer.ggml.normalizer.strip_accents", &rules->strips_accents, error) &&
+           read_tokens(tokenizer, metadata, error) && wordpiece_finish(tokenizer, "[UNK]", error);
+}
+
+static bool read_definition(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
+    const char *model = metadata_text(metadata, "tokenizer.ggml.model", error);
+    if (model != NULL && strcmp(model, "bert") == 0) {
+        return read_wordpiece(tokenizer, metadata, error);
+    }
+    const Family *family = find_family(metadata, error);
+    return family != NULL && adopt_family(tokenizer, family, error) &&
+           read_tokens(tokenizer, metadata, error) && read_merges(tokenizer, metadata, error) &&
+           read_roles(tokenizer, metadata, error);
 }
 
 Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error) {
@@ -148,11 +189,8 @@ Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error) {
     if (metadata == NULL) {
         return tokenizer_load_folder(checkpoint_folder(checkpoint), error);
     }
-    const Family *family = find_family(metadata, error);
-    Tokenizer *tokenizer = family != NULL ? tokenizer_create(error) : NULL;
-    if (tokenizer == NULL || !adopt_family(tokenizer, family, error) ||
-        !read_tokens(tokenizer, metadata, error) || !read_merges(tokenizer, metadata, error) ||
-        !read_roles(tokenizer, metadata, error)) {
+    Tokenizer *tokenizer = tokenizer_create(error);
+    if (tokenizer == NULL || !read_definition(tokenizer, metadata, error)) {
         error_prefix(error, "%s", checkpoint_path(checkpoint));
         tokenizer_free(tokenizer);
         return NULL;

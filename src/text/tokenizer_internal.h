@@ -17,6 +17,7 @@ enum {
     TOKENIZER_MAX_SIZE = 1 << 22,
     TOKENIZER_MAX_PATTERNS = 8,
     TOKENIZER_MAX_ENDS = 32,
+    WORDPIECE_MAX_CHARACTERS = 256,
 };
 
 #define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
@@ -71,6 +72,15 @@ typedef enum Normalizer {
     NORMALIZER_NFKD,
 } Normalizer;
 
+// Zero unless the tokenizer is WordPiece, which has no merges, normal form or patterns.
+typedef struct WordPiece {
+    int longest_word; // in characters
+    bool spaces_ideographs;
+    bool strips_accents;
+    bool lowers;
+    int32_t unknown;
+} WordPiece;
+
 // Every pointer is owned.
 struct Tokenizer {
     Buffer bytes;  // each token's bytes, followed by a NUL
@@ -93,6 +103,9 @@ struct Tokenizer {
     SplitPattern patterns[TOKENIZER_MAX_PATTERNS]; // each splits the pieces that the one before left
     int pattern_count;
 
+    WordPiece wordpiece;
+
+    int32_t closing;
     int32_t bos;
     int32_t eos;
     bool wants_bos;
@@ -162,3 +175,15 @@ typedef struct Merger {
 bool merge_piece(const Tokenizer *tokenizer, Merger *merger, const char *piece, size_t length,
                  TokenList *tokens, Error *error);
 void merger_free(Merger *merger);
+
+// ---- WordPiece. A piece that continues a word has "##" in front.
+
+// Loading sets `wordpiece` and every token, and then finishes.
+void wordpiece_set_piece(Tokenizer *tokenizer, int32_t id, const char *prefix, Spelling spelling);
+bool wordpiece_finish(Tokenizer *tokenizer, const char *unknown, Error *error);
+
+// Both append. The first takes valid UTF-8, and the second what the first made of it.
+bool wordpiece_normalize(const WordPiece *rules, const char *text, size_t length, Buffer *normal,
+                         Error *error);
+bool wordpiece_encode(const Tokenizer *tokenizer, const char *text, size_t length, TokenList *tokens,
+                      Error *error);

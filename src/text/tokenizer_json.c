@@ -95,7 +95,7 @@ static bool read_pre_tokenizer(Pipeline *pipeline, const Json *step) {
            tokenizer_add_pattern(pipeline->tokenizer, GPT2_PATTERN, false, pipeline->error);
 }
 
-// All that matters here is whether a token goes before the text.
+// All that matters here is whether a token goes before the text, and one after it.
 static bool read_post_processor(Pipeline *pipeline, const Json *step) {
     Json *parts = json_member(step, "single");
     Json *first = json_length(parts) > 0 ? json_object_array_get_idx(parts, 0) : NULL;
@@ -103,6 +103,11 @@ static bool read_post_processor(Pipeline *pipeline, const Json *step) {
     if (name != NULL) {
         pipeline->tokenizer->bos = tokenizer_find(pipeline->tokenizer, name);
         pipeline->tokenizer->wants_bos = true;
+    }
+    Json *last = json_length(parts) > 1 ? json_object_array_get_idx(parts, json_length(parts) - 1) : NULL;
+    name = json_member_text(json_member(last, "SpecialToken"), "id");
+    if (name != NULL) {
+        pipeline->tokenizer->closing = tokenizer_find(pipeline->tokenizer, name);
     }
     return true;
 }
@@ -170,7 +175,11 @@ static bool read_tokens(Tokenizer *tokenizer, const TokenizerFile *file, Error *
         if (tokenizer->tokens[words[index].id].length > 0) {
             return error_set(error, ERROR_INVALID, "two tokens have the id %d", words[index].id);
         }
-        vocabulary_set_word(tokenizer, words[index].id, words[index].spelling);
+        if (tokenizer->wordpiece.longest_word > 0) {
+            wordpiece_set_piece(tokenizer, words[index].id, "", words[index].spelling);
+        } else {
+            vocabulary_set_word(tokenizer, words[index].id, words[index].spelling);
+        }
     }
     for (size_t index = 0; index < json_length(added); index++) {
         Json *token = json_object_array_get_idx(added, index);
@@ -197,10 +206,35 @@ static bool read_merges(Tokenizer *tokenizer, const TokenizerFile *file, Error *
     return fine;
 }
 
+static bool read_wordpiece(Tokenizer *tokenizer, const TokenizerFile *file, Error *error) {
+    const Json *model = json_member(file->root, "model");
+    const Json *normalizer = json_member(file->root, "normalizer");
+    const char *unknown = json_member_text(model, "unk_token");
+    int longest_word = json_object_get_int(json_member(model, "max_input_chars_per_word"));
+    if (!member_is(normalizer, "type", "BertNormalizer") || !member_flag(normalizer, "clean_text", true) ||
+        !member_is(json_member(file->root, "pre_tokenizer"), "type", "BertPreTokenizer") ||
+        !member_is(model, "continuing_subword_prefix", "##") || unknown == NULL || longest_word < 1 ||
+        longest_word > WORDPIECE_MAX_CHARACTERS) {
+        return error_set(error, ERROR_UNSUPPORTED, "WordPiece is supported only as BERT sets it up");
+    }
+    bool lowers = member_flag(normalizer, "lowercase", true);
+    tokenizer->wordpiece = (WordPiece){
+        .longest_word = longest_word,
+        .spaces_ideographs = member_flag(normalizer, "handle_chinese_chars", true),
+        .strips_accents = member_flag(normalizer, "strip_accents", lowers),
+        .lowers = lowers,
+    };
+    return read_tokens(tokenizer, file, error) && wordpiece_finish(tokenizer, unknown, error);
+}
+
 static bool read_definition(Tokenizer *tokenizer, const TokenizerFile *file, Error *error) {
     const Json *root = file->root;
     Pipeline pipeline = {.tokenizer = tokenizer, .error = error};
     Json *model = json_member(root, "model");
+    // Old files do not name their model's type.
+    if (member_is(model, "type", "WordPiece") || json_member(model, "max_input_chars_per_word") != NULL) {
+        return read_wordpiece(tokenizer, file, error);
+    }
     if (!check_model(model, error) ||
         !read_steps(&pipeline, json_member(root, "normalizer"), "normalizers", read_normalizer) ||
         !read_steps(&pipeline, json_member(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer)) {
