@@ -50,6 +50,23 @@ typedef struct Store {
     size_t unit_size; // in bytes
 } Store;
 
+typedef struct ExpertShape {
+    int count;       // up to MOST_EXPERTS
+    int used;        // by each row, up to MOST_USED_EXPERTS
+    int hidden_size; // a multiple of 32, as is the width
+    int width;       // an expert's outputs before its last matrix
+} ExpertShape;
+
+enum {
+    MOST_EXPERTS = 512,
+    MOST_USED_EXPERTS = 16,
+};
+
+// What an experts op needs while it runs. All layers of one shape share it.
+typedef struct Routing {
+    ExpertShape shape;
+} Routing;
+
 // ---- Ops ----
 
 // x / sqrt(mean(x^2) + epsilon) * weight. No weight, no norm.
@@ -57,6 +74,54 @@ typedef struct Norm {
     const Vector *weight;
     float epsilon;
 } Norm;
+
+typedef enum Activation {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_GELU, // by the error function
+    ACTIVATION_SIGMOID,
+    ACTIVATION_TANH,
+    ACTIVATION_NONE,
+} Activation;
+
+// ACTIVATION_GELU_TANH is x * sigmoid(GELU_SLOPE * x + GELU_CUBIC * x^3).
+#define GELU_SLOPE 1.595769122F
+#define GELU_CUBIC (0.044715F * GELU_SLOPE)
+
+// A stretch of each row: from column `first` on, as many as the op has.
+typedef struct Columns {
+    const Rows *rows; // NULL: left out
+    int first;
+} Columns;
+
+// What models do to rows between matmuls, where no matmul does it on the way. For each row:
+//   output = output_scale * (activation(norm(input_scale * input) + bias) * factor + addend)
+// All of the rows are ROWS_OUTPUTS, or none are. Only the output may be an operand, and then it is written
+// whole. The output may be the very columns of the input, the factor or the addend.
+typedef struct TransformOp {
+    int width;
+    Columns input;
+    float input_scale;
+    Norm norm;
+    bool centres;       // the norm first takes away the row's mean, which makes it a layer norm
+    const Vector *bias; // may be NULL
+    Activation activation;
+    Columns factor;
+    Columns addend;
+    float output_scale;
+    Rows *output;
+    int output_first;
+} TransformOp;
+
+// The op that copies `input` to the start of `output`, for the caller to add to.
+static inline TransformOp transform_of(const Rows *input, Rows *output) {
+    return (TransformOp){.width = input->width,
+                         .input = {input},
+                         .input_scale = 1,
+                         .activation = ACTIVATION_NONE,
+                         .output_scale = 1,
+                         .output = output};
+}
 
 typedef struct Projection {
     const Matrix *matrix;
@@ -67,7 +132,7 @@ typedef struct Projection {
 typedef enum MatmulMode {
     MATMUL_STORE, // each part's output = its product
     MATMUL_ADD,   // each part's output += its product
-    MATMUL_GATE,  // two parts: the first's output, a ROWS_OPERAND, = silu(first product) * second product
+    MATMUL_GATE,  // two parts: the first's output, a ROWS_OPERAND, = activation(first) * second
 } MatmulMode;
 
 enum {
@@ -80,6 +145,7 @@ typedef struct MatmulOp {
     const Rows *input;
     Norm norm;
     MatmulMode mode;
+    Activation activation; // of MATMUL_GATE: ACTIVATION_SILU or ACTIVATION_GELU_TANH
     int part_count;
     Projection parts[MATMUL_MAX_PARTS];
 } MatmulOp;
@@ -87,11 +153,11 @@ typedef struct MatmulOp {
 typedef struct AttentionShape {
     int heads;
     int kv_heads;  // query head h reads head h / (heads / kv_heads)
-    int head_size; // a multiple of 32, up to 256
+    int head_size; // a multiple of 32, up to 512
 } AttentionShape;
 
 // Pair i of a head is its dimensions i and i + pairs, turned by frequencies[i] * position[axes[i]].
-// Dimensions from 2 * pairs on pass through. Both vectors have one entry a pair.
+// Dimensions from 2 * pairs on pass through. Both vectors have one entry a pair; without them nothing turns.
 typedef struct Rope {
     const Vector *frequencies;
     const Vector *axes; // 0, 1 or 2
@@ -100,6 +166,8 @@ typedef struct Rope {
 
 // Norms each query and key head, turns them, writes the keys and values to the runs' pages, and attends over
 // the pages as stored. A run that does not commit still writes its pages: its history hides them later.
+// Without a query and an output the op only writes. Without a key and a value it only attends, over pages
+// that an earlier op of the step has written.
 typedef struct AttentionOp {
     AttentionShape shape;
     const Rows *query; // heads x head_size; if gated, each head's query is followed by its gate
@@ -107,10 +175,15 @@ typedef struct AttentionOp {
     const Rows *value; // kv_heads x head_size
     Norm query_norm;
     Norm key_norm;
+    Norm value_norm;
     Rope rope;
     float scale;
     int window; // a key is seen if it lies fewer than this many tokens from the query; 0: no limit
     bool gated; // the output is multiplied by sigmoid(gate)
+    // 0: a run's pages are those that it lists. Otherwise each slot has so many pages to itself, as a ring:
+    // the sequence's page n is slot * ring_pages + n % ring_pages. They must hold the window and a whole run,
+    // and a page more.
+    int ring_pages;
     Store *pages;
     Rows *output; // ROWS_OPERAND, heads x head_size
 } AttentionOp;
@@ -145,6 +218,42 @@ typedef struct DeltaOp {
     Rows *output; // ROWS_OPERAND, value_heads x head_size
 } DeltaOp;
 
+// A mixture of experts. A row takes the `used` experts with the highest scores, a tie going to the lowest.
+// Their weights are the softmax of their scores alone, each then times its expert's scale.
+//   output += sum, best expert first, of weight * down(activation(gate(x)) * up(x)),  x = norm(input)
+//   output += sigmoid(shared_score) * shared
+// Each matrix holds its experts one below the other. Input and output are ROWS_VALUES, and may be the same.
+typedef struct ExpertsOp {
+    Routing *routing;
+    const Rows *input;
+    Norm norm;
+    const Rows *scores;       // one an expert
+    const Vector *scales;     // one an expert; may be NULL
+    Activation activation;    // as of MATMUL_GATE
+    const Matrix *gate;       // count * width rows of hidden_size
+    const Matrix *up;         // likewise
+    const Matrix *down;       // count * hidden_size rows of width
+    const Rows *shared;       // what the expert that all rows use made of them; may be NULL
+    const Rows *shared_score; // one wide
+    Rows *output;
+} ExpertsOp;
+
+// A causal convolution of two taps within each run, whose taps each row adjusts. With g = c / group_size:
+//   output[t][c] = sum over j < 2 of (taps[j][c] + adjustments[t][j][g]) * input[t - j][c]
+// The row before a run is zero. The output is not the input.
+typedef struct ConvolveOp {
+    const Rows *input; // ROWS_VALUES
+    const Vector *taps;
+    Columns adjustments;
+    int group_size;
+    bool adds;    // to the output, which is otherwise replaced and may be an operand
+    Rows *output; // as wide as the input
+} ConvolveOp;
+
+enum {
+    MOST_RANKED = 32
+};
+
 // ---- The table ----
 
 typedef struct BackendOps {
@@ -164,6 +273,8 @@ typedef struct BackendOps {
     Store *(*create_pages)(Backend *backend, AttentionShape shape, int page_count, Error *error);
     Store *(*create_states)(Backend *backend, DeltaShape shape, int slot_count, Error *error);
 
+    Routing *(*create_routing)(Backend *backend, ExpertShape shape, Error *error);
+
     // Bytes that the back end could still take for more objects.
     size_t (*free_memory)(Backend *backend);
 
@@ -171,11 +282,16 @@ typedef struct BackendOps {
     void (*begin)(Backend *backend, const Step *step);
     // Each row gets its token's row of `table`, or the embedding that it brought.
     void (*embed)(Backend *backend, const Matrix *table, Rows *output);
-    // Between two ROWS_VALUES of one width. This is how a step hands out a layer's hidden state.
-    void (*copy)(Backend *backend, const Rows *input, Rows *output);
+    void (*transform)(Backend *backend, const TransformOp *op);
     void (*matmul)(Backend *backend, const MatmulOp *op);
     void (*attention)(Backend *backend, const AttentionOp *op);
     void (*delta)(Backend *backend, const DeltaOp *op);
+    void (*experts)(Backend *backend, const ExpertsOp *op);
+    void (*convolve)(Backend *backend, const ConvolveOp *op);
+    // `best` is ROWS_OUTPUTS, 2 k wide with k <= MOST_RANKED. It gets each output's k largest logits, largest
+    // first and a tie going to the lowest id, and then their ids, as floats. NaN and -infinity count as
+    // -FLT_MAX.
+    void (*rank)(Backend *backend, const Rows *logits, Rows *best);
     // Draws a token for each output by the step's samplings, if it has any. The logits stay as they are.
     void (*sample)(Backend *backend, const Rows *logits);
     // Waits for the step. `tokens` gets what sample drew, one an output; it may be NULL if nothing was drawn.

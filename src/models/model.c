@@ -242,7 +242,8 @@ bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error) {
     for (int layer = 0; layer < model->config.layer_count; layer++) {
         model->family->run_layer(model->layers, layer, stream, model->stores[layer]);
         if (model->taps[layer]) {
-            backend->ops->copy(backend, stream->hidden, model->taps[layer]);
+            TransformOp copy = transform_of(stream->hidden, model->taps[layer]);
+            backend->ops->transform(backend, &copy);
         }
     }
     if (step->output_count > 0) {

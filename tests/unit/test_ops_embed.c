@@ -89,7 +89,8 @@ static void check_copy(Rig *rig, int width, int generated, int prompt) {
 
     rig->ops->begin(rig->backend, &batch->step);
     rig_load(rig, &first);
-    rig->ops->copy(rig->backend, first.rows, kept);
+    TransformOp copy = transform_of(first.rows, kept);
+    rig->ops->transform(rig->backend, &copy);
     rig->ops->embed(rig->backend, second.table, first.rows);
     rig_finish(rig, NULL);
 

@@ -57,8 +57,10 @@ Needs cpu_attention_needs(const Processor *processor, AttentionShape shape) {
 }
 
 static uint8_t *head_page(const Attention *attention, const Run *run, int token, int head) {
-    return unit_bytes(attention->op->pages, run->pages[token / PAGE_TOKENS]) +
-           page_part_size(attention->form) * (size_t)head;
+    int ring = attention->op->ring_pages;
+    int index = token / PAGE_TOKENS;
+    int page = ring > 0 ? run->slot * ring + index % ring : run->pages[index];
+    return unit_bytes(attention->op->pages, page) + page_part_size(attention->form) * (size_t)head;
 }
 
 static float *query_values(const Attention *attention, int head, int query) {
@@ -108,7 +110,7 @@ static void update_turns(Processor *processor, const Rope *rope) {
     }
 }
 
-static void prepare_row(const Attention *attention, int head, int row) {
+static void prepare_queries(const Attention *attention, int head, int row) {
     const Processor *processor = attention->processor;
     const Kernels *kernels = &processor->kernels;
     const AttentionOp *op = attention->op;
@@ -120,12 +122,21 @@ static void prepare_row(const Attention *attention, int head, int row) {
         kernels->rotate(query, row_turns(processor, row), pair_count(&op->rope));
         kernels->scale(query, op->scale, NULL, size, query);
     }
+}
+
+static void remember_row(const Attention *attention, int head, int row) {
+    const Processor *processor = attention->processor;
+    const Kernels *kernels = &processor->kernels;
+    const AttentionOp *op = attention->op;
+    int size = op->shape.head_size;
     float key[MAX_HEAD_SIZE];
+    float value[MAX_HEAD_SIZE];
     size_t start = (size_t)head * (size_t)size;
     cpu_normalize(kernels, row_values(op->key, row) + start, op->key_norm, size, key);
     kernels->rotate(key, row_turns(processor, row), pair_count(&op->rope));
+    cpu_normalize(kernels, row_values(op->value, row) + start, op->value_norm, size, value);
     RowPlace place = processor->places[row];
-    kernels->remember(key, row_values(op->value, row) + start, attention->form, place.index % PAGE_TOKENS,
+    kernels->remember(key, value, attention->form, place.index % PAGE_TOKENS,
                       head_page(attention, place.run, place.index, head));
 }
 
@@ -136,7 +147,12 @@ static void prepare_rows(void *context, int task, int worker) {
     int chunks = divide_up(row_count, PAGE_TOKENS);
     int first = task % chunks * PAGE_TOKENS;
     for (int row = first; row < min_int(first + PAGE_TOKENS, row_count); row++) {
-        prepare_row(attention, task / chunks, row);
+        if (attention->op->query != NULL) {
+            prepare_queries(attention, task / chunks, row);
+        }
+        if (attention->op->key != NULL) {
+            remember_row(attention, task / chunks, row);
+        }
     }
 }
 
@@ -233,7 +249,7 @@ static void write_output(const Attention *attention, int head, int query, const 
     float *output = row_values(op->output, row) + (size_t)query_head * (size_t)size;
     kernels->scale(total->values, 1 / total->sum, NULL, size, output);
     if (op->gated) {
-        kernels->gate(query_input(op, row, query_head) + size, output, size, output);
+        kernels->activate(ACTIVATION_SIGMOID, query_input(op, row, query_head) + size, output, size, output);
     }
 }
 
@@ -293,6 +309,9 @@ void cpu_attention(Backend *backend, const AttentionOp *op) {
     }
     update_turns(processor, &op->rope);
     pool_run(pool, op->shape.kv_heads * divide_up(step->row_count, PAGE_TOKENS), prepare_rows, &attention);
+    if (op->query == NULL) {
+        return;
+    }
 
     int blocks = op->shape.kv_heads * attention.block_count;
     size_t results = (size_t)step->row_count * (size_t)op->shape.heads * (size_t)attention.segment_count;

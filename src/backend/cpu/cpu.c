@@ -97,7 +97,8 @@ static int row_capacity(const Backend *backend, RowsKind kind) {
 
 static Rows *create_rows(Backend *backend, RowsKind kind, int width, Error *error) {
     Processor *processor = (Processor *)backend;
-    if (kind == ROWS_OUTPUTS && !reserve(processor, cpu_sample_needs(width), error)) {
+    if (!reserve(processor, kind == ROWS_OUTPUTS ? cpu_sample_needs(width) : cpu_transform_needs(width),
+                 error)) {
         return NULL;
     }
     CpuRows *rows = take(processor, 1, sizeof *rows, error);
@@ -199,11 +200,6 @@ static void embed(Backend *backend, const Matrix *table, Rows *output) {
     }
 }
 
-static void copy(Backend *backend, const Rows *input, Rows *output) {
-    size_t count = (size_t)((Processor *)backend)->step->row_count * (size_t)input->width;
-    memmove(row_values(output, 0), row_values(input, 0), count * sizeof(float));
-}
-
 static bool finish(Backend *backend, int32_t *tokens, Error *error) {
     (void)error;
     Processor *processor = (Processor *)backend;
@@ -260,10 +256,12 @@ static const BackendOps OPS = {
     .free_memory = free_memory,
     .begin = begin,
     .embed = embed,
-    .copy = copy,
+    .transform = cpu_transform,
     .matmul = cpu_matmul,
     .attention = cpu_attention,
     .delta = cpu_delta,
+    .convolve = cpu_convolve,
+    .rank = cpu_rank,
     .sample = cpu_sample,
     .finish = finish,
     .read_rows = read_rows,

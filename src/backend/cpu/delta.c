@@ -221,8 +221,8 @@ static void recur_rows(const Delta *delta, int head, float *state, const Stretch
         int step_row = stretch->first_output + done + row;
         float *output = workspace->outputs + (size_t)row * delta->size;
         cpu_normalize(kernels, output, op->output_norm, shape.head_size, output);
-        kernels->swiglu(row_values(op->gate, step_row) + start, output, shape.head_size,
-                        row_values(op->output, step_row) + start);
+        kernels->activate(ACTIVATION_SILU, row_values(op->gate, step_row) + start, output, shape.head_size,
+                          row_values(op->output, step_row) + start);
     }
 }
 

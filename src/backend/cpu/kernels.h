@@ -7,7 +7,7 @@
 #include "backend/cpu/panels.h"
 
 enum {
-    MAX_HEAD_SIZE = 256,
+    MAX_HEAD_SIZE = 512,
     SEGMENT_KEYS = 256, // attention is summed in segments that start at multiples of this
     QUERY_BLOCK = 32,   // the most queries in one call
     STRIP_SIZE = 32,    // a recurrent state is kept as [strip][key][value of the strip]
@@ -102,10 +102,9 @@ typedef struct Kernels {
     // first * first_factor + second * second_factor
     void (*blend)(const float *first, float first_factor, const float *second, float second_factor, int count,
                   float *output);
-    // silu(gates) * values
-    void (*swiglu)(const float *gates, const float *values, int count, float *output);
-    // sigmoid(gates) * values
-    void (*gate)(const float *gates, const float *values, int count, float *output);
+    // activation(values), and then * factors unless those are NULL
+    void (*activate)(Activation activation, const float *values, const float *factors, int count,
+                     float *output);
 
     // How many rows a tile should have when `row_count` rows meet such weights.
     int (*tile_rows)(Packing packing, int row_count);

@@ -119,7 +119,7 @@ static void run_task(void *context, int task, int worker) {
             kernels->blend(output, 1, bands[0][row], 1, patch.output_count, output);
             break;
         case MATMUL_GATE:
-            kernels->swiglu(bands[0][row], bands[1][row], patch.output_count, output);
+            kernels->activate(op->activation, bands[0][row], bands[1][row], patch.output_count, output);
             break;
         }
     }

@@ -42,15 +42,28 @@ static void blend(const float *first, float first_factor, const float *second, f
     }
 }
 
-static void swiglu(const float *gates, const float *values, int count, float *output) {
-    for (int index = 0; index < count; index++) {
-        output[index] = gates[index] * sigmoid(gates[index]) * values[index];
+static float activated(Activation activation, float value) {
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return value * sigmoid(value);
+    case ACTIVATION_GELU_TANH:
+        return value * sigmoid(value * (GELU_SLOPE + GELU_CUBIC * value * value));
+    case ACTIVATION_GELU:
+        return value * 0.5F * erfcf(-value * (float)M_SQRT1_2);
+    case ACTIVATION_SIGMOID:
+        return sigmoid(value);
+    case ACTIVATION_TANH:
+        return tanhf(value);
+    case ACTIVATION_NONE:
+        break;
     }
+    return value;
 }
 
-static void gate(const float *gates, const float *values, int count, float *output) {
+static void activate(Activation activation, const float *values, const float *factors, int count,
+                     float *output) {
     for (int index = 0; index < count; index++) {
-        output[index] = sigmoid(gates[index]) * values[index];
+        output[index] = activated(activation, values[index]) * (factors != NULL ? factors[index] : 1);
     }
 }
 
@@ -279,8 +292,7 @@ Kernels plain_kernels(void) {
         .largest = largest,
         .scale = scale,
         .blend = blend,
-        .swiglu = swiglu,
-        .gate = gate,
+        .activate = activate,
         .tile_rows = tile_rows,
         .quantize = quantize,
         .multiply = multiply,

@@ -79,6 +79,10 @@ static inline void *worker_scratch(const Processor *processor, int worker) {
 // Writes norm(values) to `output`, which may be `values`.
 void cpu_normalize(const Kernels *kernels, const float *values, Norm norm, int count, float *output);
 
+Needs cpu_transform_needs(int width);
+void cpu_transform(Backend *backend, const TransformOp *op);
+void cpu_convolve(Backend *backend, const ConvolveOp *op);
+
 Needs cpu_matmul_needs(const Processor *processor, int columns);
 void cpu_matmul(Backend *backend, const MatmulOp *op);
 
@@ -93,3 +97,5 @@ void cpu_delta(Backend *backend, const DeltaOp *op);
 
 Needs cpu_sample_needs(int vocabulary_size);
 void cpu_sample(Backend *backend, const Rows *logits);
+
+void cpu_rank(Backend *backend, const Rows *logits, Rows *best);

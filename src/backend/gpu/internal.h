@@ -81,12 +81,16 @@ static inline DeviceNorm device_norm(Norm norm, int width) {
     return (DeviceNorm){gpu_address(norm.weight), norm.epsilon, width};
 }
 
+static inline DeviceGate device_gate(Activation activation) {
+    return activation == ACTIVATION_GELU_TANH ? (DeviceGate){GELU_SLOPE, GELU_CUBIC} : (DeviceGate){1, 0};
+}
+
 // ---- objects.c: the ops that make objects ----
 
 bool gpu_reserve(Gpu *gpu, Block *block, size_t size, Error *error);
 void gpu_release(Gpu *gpu, Block *block);
 
-// Rows as the kernels see them in this step.
+// Rows as the kernels see them in this step; all zero for NULL.
 DeviceRows gpu_rows(const Gpu *gpu, const Rows *rows);
 // SCRATCH_OPERAND, as rows of which the first `generated_count` are generated ones.
 DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count);
@@ -120,8 +124,10 @@ bool gpu_finish(Backend *backend, int32_t *tokens, Error *error);
 void gpu_normalize(Gpu *gpu, NormalizeArguments arguments);
 
 void gpu_embed(Backend *backend, const Matrix *table, Rows *output);
-void gpu_copy(Backend *backend, const Rows *input, Rows *output);
+void gpu_transform(Backend *backend, const TransformOp *op);
+void gpu_convolve(Backend *backend, const ConvolveOp *op);
 void gpu_matmul(Backend *backend, const MatmulOp *op);
 void gpu_attention(Backend *backend, const AttentionOp *op);
 void gpu_delta(Backend *backend, const DeltaOp *op);
+void gpu_rank(Backend *backend, const Rows *logits, Rows *best);
 void gpu_sample(Backend *backend, const Rows *logits);

@@ -33,10 +33,13 @@ typedef struct Launch {
     union {
         EmbedArguments embed;
         NormalizeArguments normalize;
+        TransformArguments transform;
+        ConvolveArguments convolve;
         WeighArguments weigh;
         MatmulArguments matmul;
         AttentionArguments attention;
         DeltaArguments delta;
+        RankArguments rank;
         SampleArguments sample;
     } arguments;
 } Launch;

@@ -125,13 +125,13 @@ void gpu_matmul(Backend *backend, const MatmulOp *op) {
     if (row_count == 0) {
         return;
     }
-    MatmulArguments arguments = {.input = gpu_rows(gpu, op->input), .mode = (int)op->mode};
+    MatmulArguments arguments = {
+        .input = gpu_rows(gpu, op->input), .gate = device_gate(op->activation), .mode = (int)op->mode};
     bool is_unquantized = true;
     for (int index = 0; index < op->part_count; index++) {
         const Projection *part = &op->parts[index];
-        DeviceRows output = part->output != NULL ? gpu_rows(gpu, part->output) : (DeviceRows){0};
-        arguments.parts[index] =
-            (MatmulPart){gpu_object(part->matrix)->tiles, output, gpu_address(part->bias)};
+        arguments.parts[index] = (MatmulPart){gpu_object(part->matrix)->tiles, gpu_rows(gpu, part->output),
+                                              gpu_address(part->bias)};
         is_unquantized = is_unquantized && gpu_object(part->matrix)->is_float_matrix;
     }
     arguments.input.remainders = is_unquantized ? arguments.input.remainders : 0;

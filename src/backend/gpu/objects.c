@@ -160,6 +160,9 @@ static DeviceRows operand_in(const Gpu *gpu, Block values, Block remainders, int
 
 DeviceRows gpu_rows(const Gpu *gpu, const Rows *rows) {
     const GpuObject *object = gpu_object(rows);
+    if (rows == NULL) {
+        return (DeviceRows){0};
+    }
     if (rows->kind == ROWS_OPERAND) {
         return operand_in(gpu, object->block, object->remainders, rows->width, gpu->generated.row_count);
     }
@@ -214,7 +217,11 @@ Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error) 
 
 // Heads are padded with zeros to a size that has a kernel.
 int gpu_head_stride(AttentionShape shape) {
-    return shape.head_size <= 64 ? 64 : round_up(shape.head_size, 128);
+    int stride = 64;
+    while (stride < shape.head_size) {
+        stride *= 2;
+    }
+    return stride;
 }
 
 int gpu_entry_bytes(const Backend *backend) {

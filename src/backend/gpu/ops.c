@@ -26,11 +26,54 @@ void gpu_normalize(Gpu *gpu, NormalizeArguments arguments) {
         ->arguments.normalize = arguments;
 }
 
-void gpu_copy(Backend *backend, const Rows *input, Rows *output) {
+_Static_assert((int)CURVE_GELU == (int)ACTIVATION_GELU && (int)CURVE_NONE == (int)ACTIVATION_NONE,
+               "the kernels' curves are the op's");
+
+static DeviceColumns device_columns(const Gpu *gpu, Columns columns) {
+    DeviceRows rows = gpu_rows(gpu, columns.rows);
+    return (DeviceColumns){.first = rows.data != 0 ? rows.data + (size_t)columns.first * sizeof(float) : 0,
+                           .stride = rows.stride};
+}
+
+void gpu_transform(Backend *backend, const TransformOp *op) {
     Gpu *gpu = (Gpu *)backend;
-    gpu_normalize(gpu, (NormalizeArguments){.input = gpu_rows(gpu, input),
-                                            .output = gpu_rows(gpu, output),
-                                            .row_count = gpu->step->row_count});
+    int row_count = op->output->kind == ROWS_OUTPUTS ? gpu->step->output_count : gpu->step->row_count;
+    int threads = min_int(round_up(op->width, LANES), 1024);
+    bool needs_whole_row = op->norm.weight != NULL || op->centres;
+    TransformArguments arguments = {
+        .input = device_columns(gpu, op->input),
+        .factor = device_columns(gpu, op->factor),
+        .addend = device_columns(gpu, op->addend),
+        .output = gpu_rows(gpu, op->output),
+        .norm = device_norm(op->norm, op->width),
+        .bias = gpu_address(op->bias),
+        .gate = device_gate(op->activation),
+        .input_scale = op->input_scale,
+        .output_scale = op->output_scale,
+        .centres = op->centres,
+        .curve = (int)op->activation,
+        .output_first = op->output_first,
+        .group_columns = needs_whole_row ? op->width : threads,
+    };
+    if (row_count > 0) {
+        Grid grid = {row_count, divide_up(op->width, arguments.group_columns), 1};
+        queue_add(gpu->queue, KERNEL_TRANSFORM, grid, threads)->arguments.transform = arguments;
+    }
+}
+
+void gpu_convolve(Backend *backend, const ConvolveOp *op) {
+    Gpu *gpu = (Gpu *)backend;
+    Grid grid = {gpu->step->row_count, divide_up(op->input->width, TILE_COLUMNS), 1};
+    queue_add(gpu->queue, KERNEL_CONVOLVE, grid, TILE_COLUMNS)->arguments.convolve = (ConvolveArguments){
+        .step = gpu->device_step,
+        .input = gpu_rows(gpu, op->input),
+        .output = gpu_rows(gpu, op->output),
+        .adjustments = device_columns(gpu, op->adjustments),
+        .taps = gpu_address(op->taps),
+        .width = op->input->width,
+        .group_size = op->group_size,
+        .adds = op->adds,
+    };
 }
 
 // ---- Attention ----
@@ -44,6 +87,7 @@ static AttentionArguments attention_arguments(const Gpu *gpu, const AttentionOp 
         .output = gpu_rows(gpu, op->output),
         .query_norm = device_norm(op->query_norm, op->shape.head_size),
         .key_norm = device_norm(op->key_norm, op->shape.head_size),
+        .value_norm = device_norm(op->value_norm, op->shape.head_size),
         .frequencies = gpu_address(op->rope.frequencies),
         .axes = gpu_address(op->rope.axes),
         .pages = gpu_address(op->pages),
@@ -59,6 +103,7 @@ static AttentionArguments attention_arguments(const Gpu *gpu, const AttentionOp 
         .window = op->window,
         .gated = op->gated,
         .entry_bytes = gpu_entry_bytes(&gpu->backend),
+        .ring_pages = op->ring_pages,
     };
 }
 
@@ -66,23 +111,27 @@ static void attend(Gpu *gpu, AttentionArguments arguments, RunGroup runs, int sp
     int stride = arguments.head_stride;
     KernelId kernel =
         (KernelId)((arguments.entry_bytes == 1 ? KERNEL_ATTENTION_INT8_64 : KERNEL_ATTENTION_64) +
-                   stride / 128);
+                   __builtin_ctz((unsigned)stride / 64));
     int queries = runs.longest * (arguments.heads / arguments.kv_heads);
     Grid grid = {arguments.kv_heads * splits, divide_up(queries, warps * ATTENTION_WARP_QUERIES),
                  runs.run_count};
     arguments.first_run = runs.first_run;
     arguments.splits = splits;
     Launch *launch = queue_add(gpu->queue, kernel, grid, warps * LANES);
-    launch->shared_bytes = ATTENTION_STAGES * head_record_bytes(stride, arguments.entry_bytes);
+    launch->shared_bytes = attention_stages(stride) * head_record_bytes(stride, arguments.entry_bytes);
     launch->arguments.attention = arguments;
 }
 
 void gpu_attention(Backend *backend, const AttentionOp *op) {
     Gpu *gpu = (Gpu *)backend;
     AttentionArguments arguments = attention_arguments(gpu, op);
-    Grid grid = {gpu->step->row_count, op->shape.heads + op->shape.kv_heads, 1};
+    int heads = (op->query != NULL ? op->shape.heads : 0) + (op->key != NULL ? op->shape.kv_heads : 0);
+    Grid grid = {gpu->step->row_count, heads, 1};
     queue_add(gpu->queue, KERNEL_ATTENTION_PREPARE, grid, arguments.head_stride)->arguments.attention =
         arguments;
+    if (op->query == NULL) {
+        return;
+    }
     if (backend->options.exact) {
         grid.y = op->shape.heads;
         queue_add(gpu->queue, KERNEL_ATTENTION_PLAIN, grid, LANES)->arguments.attention = arguments;
@@ -154,7 +203,26 @@ void gpu_delta(Backend *backend, const DeltaOp *op) {
     }
 }
 
-// ---- Sampling ----
+// ---- Logits ----
+
+void gpu_rank(Backend *backend, const Rows *logits, Rows *best) {
+    Gpu *gpu = (Gpu *)backend;
+    int output_count = gpu->step->output_count;
+    RankArguments arguments = {
+        .logits = gpu_rows(gpu, logits),
+        .best = gpu_rows(gpu, best),
+        .maxima = gpu->scratch[SCRATCH_MAXIMA].address,
+        .vocabulary = logits->width,
+        .chunk_count = divide_up(logits->width, SAMPLE_CHUNK),
+        .count = best->width / 2,
+    };
+    if (output_count > 0) {
+        Grid chunks = {divide_up(arguments.chunk_count, RANK_WARPS), output_count, 1};
+        queue_add(gpu->queue, KERNEL_RANK_CHUNKS, chunks, RANK_WARPS * LANES)->arguments.rank = arguments;
+        queue_add(gpu->queue, KERNEL_RANK_BEST, (Grid){output_count, 1, 1}, SAMPLE_CHUNK)->arguments.rank =
+            arguments;
+    }
+}
 
 void gpu_sample(Backend *backend, const Rows *logits) {
     Gpu *gpu = (Gpu *)backend;

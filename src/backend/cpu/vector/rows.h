@@ -49,18 +49,43 @@ static void blend(const float *first, float first_factor, const float *second, f
     }
 }
 
-static void swiglu(const float *gates, const float *values, int count, float *output) {
-    for (int index = 0; index < count; index += LANES) {
-        Floats opening = load_some(gates + index, count - index, 0);
-        Floats gated = opening * sigmoid(opening) * load_some(values + index, count - index, 0);
-        store_some(gated, count - index, output + index);
-    }
+// The share of a bell curve that lies below each value, to 1e-7: Abramowitz and Stegun's 26.2.17.
+INLINE Floats normal_share(Floats values) {
+    Floats inverse = 1.0F / fused(larger(values, -values), splat(0.2316419F), splat(1));
+    Floats series = fused(inverse, splat(1.330274429F), splat(-1.821255978F));
+    series = fused(inverse, series, splat(1.781477937F));
+    series = fused(inverse, series, splat(-0.356563782F));
+    series = fused(inverse, series, splat(0.319381530F));
+    Floats tail = series * inverse * 0.398942280F * exponential(values * values * -0.5F);
+    return choose(values < 0.0F, tail, 1.0F - tail);
 }
 
-static void gate(const float *gates, const float *values, int count, float *output) {
+INLINE Floats activated(Activation activation, Floats values) {
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return values * sigmoid(values);
+    case ACTIVATION_GELU_TANH:
+        return values * sigmoid(values * fused(values * values, splat(GELU_CUBIC), splat(GELU_SLOPE)));
+    case ACTIVATION_GELU:
+        return values * normal_share(values);
+    case ACTIVATION_SIGMOID:
+        return sigmoid(values);
+    case ACTIVATION_TANH:
+        return fused(sigmoid(values + values), splat(2), splat(-1));
+    case ACTIVATION_NONE:
+        break;
+    }
+    return values;
+}
+
+static void activate(Activation activation, const float *values, const float *factors, int count,
+                     float *output) {
     for (int index = 0; index < count; index += LANES) {
-        Floats opening = sigmoid(load_some(gates + index, count - index, 0));
-        store_some(opening * load_some(values + index, count - index, 0), count - index, output + index);
+        Floats result = activated(activation, load_some(values + index, count - index, 0));
+        if (factors != NULL) {
+            result *= load_some(factors + index, count - index, 0);
+        }
+        store_some(result, count - index, output + index);
     }
 }
 

@@ -28,6 +28,7 @@ struct Query {
 template <int SIZE, typename Page>
 struct Attender {
     static constexpr int SLABS = SIZE / 8; // a slab is 8 dimensions of a page's 32 tokens
+    static constexpr int STAGES = attention_stages(SIZE);
     static constexpr int PAGE_VECTORS = head_record_bytes(SIZE, Page::IS_INT8 ? 1 : 2) / sizeof(Words4);
 
     Query queries[2]; // rows g and g + 8 of the instruction
@@ -35,7 +36,7 @@ struct Attender {
     Floats4 sums[SLABS];
 
     FUNCTION static Words4 *slot(int turn) {
-        return (Words4 *)launch_memory() + turn % ATTENTION_STAGES * PAGE_VECTORS;
+        return (Words4 *)launch_memory() + turn % STAGES * PAGE_VECTORS;
     }
 
     FUNCTION void load_queries(const AttentionArguments &arguments, int lane) {
@@ -129,14 +130,14 @@ FUNCTION Query find_query(const AttentionArguments &arguments, const DeviceRun *
 
 // The pages of a threadgroup's split that any of its queries sees.
 struct PageWalk {
-    const int *table; // at the first of them
+    const DeviceRun *run;
     int first;
     int spacing;
     int count;
     int kv_head;
 
-    FUNCTION int page(int turn) const {
-        return table[min(turn, count - 1) * spacing];
+    FUNCTION int page(const AttentionArguments &arguments, int turn) const {
+        return page_at(arguments, run, first + min(turn, count - 1) * spacing);
     }
 };
 
@@ -144,25 +145,32 @@ struct PageWalk {
 template <int SIZE, typename Page>
 FUNCTION void walk_pages(const AttentionArguments &arguments, Place place, PageWalk walk, bool has_queries,
                          Attender<SIZE, Page> &attender) {
-    int coming = walk.page(0);
+    constexpr int AHEAD = Attender<SIZE, Page>::STAGES - 1;
+    int coming = walk.page(arguments, 0);
     auto request = [&](int turn) {
         if (turn < walk.count) {
             const Words4 *record = (const Words4 *)head_record(arguments, coming, walk.kv_head);
             copy_together<Attender<SIZE, Page>::PAGE_VECTORS>(attender.slot(turn), record, place);
         }
         copies_close_batch();
-        coming = walk.page(turn + 1);
+        coming = walk.page(arguments, turn + 1);
     };
     await_inputs();
-    for (int turn = 0; turn < ATTENTION_STAGES - 1; turn++) {
+    for (int turn = 0; turn < AHEAD; turn++) {
         request(turn);
     }
     attender.load_queries(arguments, lane_of(place));
     KEEP_LOOP for (int turn = 0; turn < walk.count; turn++) {
-        copies_await<ATTENTION_STAGES - 2>();
+        if constexpr (AHEAD == 0) {
+            group_barrier();
+            request(turn);
+        }
+        copies_await<(AHEAD > 0 ? AHEAD - 1 : 0)>();
         Page::land();
         group_barrier();
-        request(turn + ATTENTION_STAGES - 1);
+        if constexpr (AHEAD > 0) {
+            request(turn + AHEAD);
+        }
         if (has_queries) {
             int first_token = (walk.first + turn * walk.spacing) * CACHE_PAGE_TOKENS;
             attender.attend(attender.slot(turn), first_token, arguments.scale * 1.442695041F, lane_of(place));
@@ -195,8 +203,7 @@ FUNCTION void attend_pages(const AttentionArguments &arguments, Place place) {
     UNROLL for (int half = 0; half < 2; half++) {
         attender.queries[half] = query(warp * ATTENTION_WARP_QUERIES + half * 8 + lane / 4);
     }
-    PageWalk walk = {arguments.step.lists + run->pages + first_page, first_page, splits,
-                     (last_page - first_page) / splits + 1, kv_head};
+    PageWalk walk = {run, first_page, splits, (last_page - first_page) / splits + 1, kv_head};
     bool has_queries = first_query + warp / Page::WARPS * Page::WARPS * ATTENTION_WARP_QUERIES < query_count;
     walk_pages(arguments, place, walk, has_queries, attender);
     UNROLL for (int half = 0; half < 2; half++) {
@@ -209,14 +216,15 @@ FUNCTION void attend_pages(const AttentionArguments &arguments, Place place) {
     }
 }
 
-#define ATTENTION_KERNELS(size)                                                                              \
+#define ATTENTION_KERNELS(size, Halves)                                                                      \
     KERNEL(attention_##size, AttentionArguments, 256, 1) {                                                   \
-        attend_pages<size, BestHalfPage<size>>(arguments, place);                                            \
+        attend_pages<size, Halves<size>>(arguments, place);                                                  \
     }                                                                                                        \
     KERNEL(attention_int8_##size, AttentionArguments, 256, 1) {                                              \
         attend_pages<size, Int8Page<size>>(arguments, place);                                                \
     }
 
-ATTENTION_KERNELS(64)
-ATTENTION_KERNELS(128)
-ATTENTION_KERNELS(256)
+ATTENTION_KERNELS(64, BestHalfPage)
+ATTENTION_KERNELS(128, BestHalfPage)
+ATTENTION_KERNELS(256, BestHalfPage)
+ATTENTION_KERNELS(512, HalfPage) // whose sums outgrow the registers, where Hopper's instructions need them

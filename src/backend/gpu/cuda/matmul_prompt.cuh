@@ -58,7 +58,7 @@ struct Corner {
 // A gate's panel and the other part's swap half of their sums, through the stages' memory, and each finishes
 // the half that it then has both of. The gate's panel ends with the first half of the rows, the other with
 // the second.
-FUNCTION void apply_gate(Place place, bool is_gate, Floats4 (&sums)[PROMPT_SUMS]) {
+FUNCTION void apply_gate(const DeviceGate &opening, Place place, bool is_gate, Floats4 (&sums)[PROMPT_SUMS]) {
     constexpr int HALF = PROMPT_SUMS / 2;
     Floats4 *swapped = (Floats4 *)launch_memory();
     group_barrier();
@@ -70,7 +70,7 @@ FUNCTION void apply_gate(Place place, bool is_gate, Floats4 (&sums)[PROMPT_SUMS]
         Floats4 other = swapped[at * place.threads + place.thread];
         UNROLL for (int member = 0; member < 4; member++) {
             float gate = is_gate ? sums[at][member] : other[member];
-            sums[at][member] = silu(gate) * (is_gate ? other[member] : sums[HALF + at][member]);
+            sums[at][member] = open_gate(opening, gate) * (is_gate ? other[member] : sums[HALF + at][member]);
         }
     }
 }
@@ -142,7 +142,7 @@ KERNEL(matmul_prompt, MatmulArguments, PROMPT_MAX_PANELS *PANEL_THREADS, 1) {
     }
     row_count = unit_index < arguments.unit_count ? row_count : 0;
     if (arguments.mode == PRODUCT_GATE) {
-        apply_gate(place, unit.part == 0, sums);
+        apply_gate(arguments.gate, place, unit.part == 0, sums);
         corner.first_row += unit.part * PROMPT_BLOCK_ROWS / 2;
         store_sums<PROMPT_SUMS / 2>(arguments, arguments.parts[0], first_row, row_count, corner, sums);
     } else {

@@ -105,6 +105,56 @@ typedef struct NormalizeArguments {
     int row_count;
 } NormalizeArguments;
 
+// Of f32 rows: the columns from some first one on.
+typedef struct DeviceColumns {
+    ADDRESS(const float) first; // in row 0; null: left out
+    int stride;
+    int unused;
+} DeviceColumns;
+
+enum {
+    CURVE_SILU,
+    CURVE_GELU_TANH,
+    CURVE_GELU,
+    CURVE_SIGMOID,
+    CURVE_TANH,
+    CURVE_NONE,
+};
+
+// A gate opens by x * sigmoid(slope * x + cubic * x^3), which makes silu and GELU without a branch.
+typedef struct DeviceGate {
+    float slope;
+    float cubic;
+} DeviceGate;
+
+typedef struct TransformArguments {
+    DeviceColumns input;
+    DeviceColumns factor;
+    DeviceColumns addend;
+    DeviceRows output;
+    DeviceNorm norm; // its width is the op's
+    ADDRESS(const float) bias;
+    DeviceGate gate; // for CURVE_SILU and CURVE_GELU_TANH
+    float input_scale;
+    float output_scale;
+    int centres;
+    int curve;
+    int output_first;
+    int group_columns; // to a threadgroup
+} TransformArguments;
+
+typedef struct ConvolveArguments {
+    DeviceStep step;
+    DeviceRows input;
+    DeviceRows output;
+    DeviceColumns adjustments;
+    ADDRESS(const float) taps;
+    int width;
+    int group_size;
+    int adds;
+    int unused;
+} ConvolveArguments;
+
 // A generated row is normed in two halves, so that no kernel has to see all of it. Whoever has a strip's 16
 // values multiplies them by the norm's weights and notes the sum of their squares. The matmul that reads the
 // row adds those sums up, and scales its products.
@@ -152,6 +202,7 @@ typedef struct MatmulArguments {
     DeviceNorm norm; // generated rows: the norm whose second half is still to do
     ADDRESS(const float) squares;
     Weighing weighing; // generated rows: of the first part's output, for the next matmul
+    DeviceGate gate;
     int unit_ends[PRODUCT_PARTS];
     int unit_count;
     int mode;
@@ -162,11 +213,16 @@ typedef struct MatmulArguments {
 
 enum {
     ATTENTION_SPLITS = 64, // a generated row's page p goes to split p % 64
-    ATTENTION_STAGES = 3,
+    ATTENTION_MAX_STRIDE = 512,
     MERGE_TEAMS = 8,
     ATTENTION_WARP_QUERIES = 16,
     ATTENTION_PARTIAL_EXTRA = 4, // floats after a partial result: its largest score, its total, two unused
 };
+
+// The pages that a threadgroup holds at once. Of the widest heads, most cards have room for one.
+PURE int attention_stages(int head_stride) {
+    return head_stride < ATTENTION_MAX_STRIDE ? 3 : 1;
+}
 
 typedef struct AttentionArguments {
     DeviceStep step;
@@ -176,6 +232,7 @@ typedef struct AttentionArguments {
     DeviceRows output;
     DeviceNorm query_norm;
     DeviceNorm key_norm;
+    DeviceNorm value_norm;
     ADDRESS(const float) frequencies;
     ADDRESS(const float) axes;
     ADDRESS(uint8_t) pages;
@@ -184,7 +241,7 @@ typedef struct AttentionArguments {
     int heads;
     int kv_heads;
     int head_size;
-    int head_stride; // 64, 128 or 256
+    int head_stride; // 64, 128, 256 or 512
     int pairs;
     float magnitude;
     float scale;
@@ -193,6 +250,8 @@ typedef struct AttentionArguments {
     int entry_bytes; // of a key or value: 1, 2, or if exact 4
     int first_run;
     int splits; // ATTENTION_SPLITS for generated runs, 1 for prompts
+    int ring_pages;
+    int unused;
 } AttentionArguments;
 
 enum {
@@ -231,6 +290,7 @@ enum {
     SAMPLE_CHUNK = 1024,
     SAMPLE_MAX_CHUNKS = 1024,
     SCORE_THREADS = 256,
+    RANK_WARPS = 4,
 };
 
 typedef struct SampleArguments {
@@ -244,18 +304,32 @@ typedef struct SampleArguments {
     int chunk_count;
 } SampleArguments;
 
+typedef struct RankArguments {
+    DeviceRows logits;
+    DeviceRows best;
+    ADDRESS(float) maxima; // scratch: [output][chunk]
+    int vocabulary;
+    int chunk_count;
+    int count;
+    int unused;
+} RankArguments;
+
 #pragma GCC diagnostic pop
 
 // The kernels that every GPU shares.
 #define SHARED_KERNELS(X)                                                                                    \
     X(EMBED, embed)                                                                                          \
     X(NORMALIZE, normalize_rows)                                                                             \
+    X(TRANSFORM, transform_rows)                                                                             \
+    X(CONVOLVE, convolve_rows)                                                                               \
     X(WEIGH, weigh_rows)                                                                                     \
     X(MATMUL_PLAIN, matmul_plain)                                                                            \
     X(ATTENTION_PREPARE, attention_prepare)                                                                  \
     X(ATTENTION_PLAIN, attention_plain)                                                                      \
     X(ATTENTION_MERGE, attention_merge)                                                                      \
     X(DELTA, delta_net)                                                                                      \
+    X(RANK_CHUNKS, rank_chunks)                                                                              \
+    X(RANK_BEST, rank_best)                                                                                  \
     X(SAMPLE_SCORE, sample_score)                                                                            \
     X(SAMPLE_DRAW, sample_draw)
 
@@ -271,6 +345,8 @@ typedef struct SampleArguments {
     X(ATTENTION_64, attention_64)                                                                            \
     X(ATTENTION_128, attention_128)                                                                          \
     X(ATTENTION_256, attention_256)                                                                          \
+    X(ATTENTION_512, attention_512)                                                                          \
     X(ATTENTION_INT8_64, attention_int8_64)                                                                  \
     X(ATTENTION_INT8_128, attention_int8_128)                                                                \
-    X(ATTENTION_INT8_256, attention_int8_256)
+    X(ATTENTION_INT8_256, attention_int8_256)                                                                \
+    X(ATTENTION_INT8_512, attention_int8_512)

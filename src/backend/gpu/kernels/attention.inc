@@ -4,7 +4,7 @@
 #include "backend/gpu/kernels/common.inc"
 
 enum {
-    LANE_DIMENSIONS = 256 / LANES
+    LANE_DIMENSIONS = ATTENTION_MAX_STRIDE / LANES
 };
 
 // The tokens of its sequence that a row sees, both included.
@@ -29,8 +29,10 @@ FUNCTION DEVICE uint8_t *head_record(CONSTANT AttentionArguments &arguments, int
     return arguments.pages + (size_t(page) * size_t(arguments.kv_heads) + size_t(kv_head)) * size;
 }
 
-FUNCTION int page_of(CONSTANT DeviceStep &step, DEVICE const DeviceRun *run, int token) {
-    return step.lists[run->pages + token / CACHE_PAGE_TOKENS];
+// The run's page number `index`.
+FUNCTION int page_at(CONSTANT AttentionArguments &arguments, DEVICE const DeviceRun *run, int index) {
+    int ring = arguments.ring_pages;
+    return ring > 0 ? run->slot * ring + index % ring : arguments.step.lists[run->pages + index];
 }
 
 FUNCTION size_t query_start(CONSTANT AttentionArguments &arguments, int row, int head) {
@@ -103,19 +105,20 @@ FUNCTION Mixture find_mixture(CONSTANT AttentionArguments &arguments, CONSTANT D
 }
 
 struct PrepareResults {
-    WarpResults of[3];
+    WarpResults of[4];
 };
 
-// Grid: [row][query heads, then kv heads], with a thread for each of head_stride dimensions.
-KERNEL(attention_prepare, AttentionArguments, 256, 1) {
+// Grid: [row][the query heads, then the kv heads, that the op has], with a thread for each of head_stride
+// dimensions.
+KERNEL(attention_prepare, AttentionArguments, ATTENTION_MAX_STRIDE, 1) {
     THREADGROUP(PrepareResults, results);
     int row = place.x;
     int size = arguments.head_size;
-    int kv_head = place.y - arguments.heads;
+    int kv_head = arguments.query.data ? place.y - arguments.heads : place.y;
     bool is_query = kv_head < 0;
     DEVICE const DeviceRun *run = run_of(arguments.step, row);
     int token = run->history + row - run->first_row;
-    int page = page_of(arguments.step, run, token);
+    int page = page_at(arguments, run, token / CACHE_PAGE_TOKENS);
     CONSTANT DeviceNorm &norm = is_query ? arguments.query_norm : arguments.key_norm;
     Mixture mixture = find_mixture(arguments, norm, row, place.thread);
     await_inputs();
@@ -133,6 +136,10 @@ KERNEL(attention_prepare, AttentionArguments, 256, 1) {
         store_float(arguments, arguments.queries, query_start(arguments, row, place.y) + size_t(place.thread),
                     turned);
     } else {
+        if (arguments.value_norm.weight) {
+            float squares = group_sum(value * value, place, &results->of[3]);
+            value *= norm_factor(arguments.value_norm, squares) * arguments.value_norm.weight[place.thread];
+        }
         DEVICE uint8_t *record = head_record(arguments, page, kv_head);
         store_entry(arguments, place, record, 0, token, turned, &results->of[1]);
         store_entry(arguments, place, record, 1, token, value, &results->of[2]);
@@ -153,8 +160,8 @@ KERNEL(attention_plain, AttentionArguments, LANES, 1) {
     float total = 0.0F;
     for (int token = sight.first; token <= sight.last; token++) {
         int kv_head = head / (arguments.heads / arguments.kv_heads);
-        DEVICE const float *keys =
-            (DEVICE const float *)head_record(arguments, page_of(arguments.step, run, token), kv_head);
+        DEVICE const float *keys = (DEVICE const float *)head_record(
+            arguments, page_at(arguments, run, token / CACHE_PAGE_TOKENS), kv_head);
         DEVICE const float *values = keys + CACHE_PAGE_TOKENS * arguments.head_stride;
         float score = 0.0F;
         for (int dimension = place.thread; dimension < arguments.head_size; dimension += LANES) {
@@ -177,13 +184,13 @@ KERNEL(attention_plain, AttentionArguments, LANES, 1) {
 }
 
 struct alignas(16) MergeMemory {
-    float sums[MERGE_TEAMS][256];
+    float sums[MERGE_TEAMS][ATTENTION_MAX_STRIDE];
     float totals[MERGE_TEAMS];
 };
 
 // Grid: [generated row][head]. Eight teams, with a thread for each four dimensions, take the splits in the
 // order of the row's own pages.
-KERNEL(attention_merge, AttentionArguments, MERGE_TEAMS * 64, 2) {
+KERNEL(attention_merge, AttentionArguments, 1024, 1) {
     THREADGROUP(MergeMemory, memory);
     int stride = arguments.head_stride;
     int team = place.thread * 4 / stride;

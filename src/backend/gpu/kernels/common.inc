@@ -57,6 +57,10 @@ FUNCTION float silu(float value) {
     return value * sigmoid(value);
 }
 
+FUNCTION float open_gate(CONSTANT DeviceGate &gate, float value) {
+    return value * sigmoid(value * fma(value * gate.cubic, value, gate.slope));
+}
+
 FUNCTION float softplus(float value) {
     return value > 20.0F ? value : log1p(exp(value));
 }

@@ -31,8 +31,9 @@ FUNCTION float part_bias(CONSTANT MatmulPart &part, int feature) {
 FUNCTION float finish_product(CONSTANT MatmulArguments &arguments, int part, int feature, float product,
                               float second) {
     float value = product + part_bias(arguments.parts[part], feature);
-    return arguments.mode == PRODUCT_GATE ? silu(value) * (second + part_bias(arguments.parts[1], feature))
-                                          : value;
+    return arguments.mode == PRODUCT_GATE
+               ? open_gate(arguments.gate, value) * (second + part_bias(arguments.parts[1], feature))
+               : value;
 }
 
 // What a finished product is added to.

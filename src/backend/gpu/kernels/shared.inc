@@ -22,5 +22,7 @@
 #include "backend/gpu/kernels/attention.inc"
 #include "backend/gpu/kernels/delta.inc"
 #include "backend/gpu/kernels/matmul.inc"
+#include "backend/gpu/kernels/rank.inc"
 #include "backend/gpu/kernels/rows.inc"
 #include "backend/gpu/kernels/sample.inc"
+#include "backend/gpu/kernels/transform.inc"
