@@ -28,7 +28,7 @@ FUNCTION void multiply_strip(const MatmulArguments &arguments, const DeviceMatri
         starts[block] = int(packed_generated_index(input.stride, row, lane % 4 * 2) / 8);
     }
     KEEP_LOOP for (int index = first_tile; index < matrix.tile_columns; index += arguments.team_warps) {
-        decoder.begin(Decoder::fetch(strip + index * Decoder::BYTES, lane), lane);
+        decoder.begin(decoder.fetch(strip + index * decoder.bytes(), lane), lane);
         if (index == first_tile) {
             await_inputs();
         }

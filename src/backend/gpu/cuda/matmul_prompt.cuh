@@ -19,9 +19,9 @@ FUNCTION void multiply_block(const DeviceMatrix &matrix, const uint8_t *strip, i
                              Decoder decoder, Floats4 (&sums)[PROMPT_SUMS]) {
     KEEP_LOOP for (int turn = 0; turn < feed.source.stage_count() / TILE_STAGES; turn++) {
         int index = Decoder::IS_FLOAT ? feed.source.tile_of(turn) : turn;
-        decoder.begin(Decoder::fetch(strip + index * Decoder::BYTES, lane), lane);
+        decoder.begin(decoder.fetch(strip + index * decoder.bytes(), lane), lane);
         if (index + 1 < matrix.tile_columns) {
-            prefetch(strip + (index + 1) * Decoder::BYTES, Decoder::BYTES, lane);
+            prefetch(strip + (index + 1) * decoder.bytes(), decoder.bytes(), lane);
         }
         UNROLL for (int step = 0; step < TILE_STEPS; step += 4) {
             int stage = turn * TILE_STAGES + step / STAGE_STEPS;

@@ -12,7 +12,6 @@ struct TileDecoder {
     static constexpr int LOW_BITS = tile_format(KIND).low_bits;
     static constexpr int HIGH_BITS = tile_format(KIND).high_bits;
     static constexpr int OWN_GROUPS = tile_own_groups(KIND);
-    static constexpr int BYTES = tile_bytes(KIND);
     static constexpr bool IS_FLOAT = tile_is_float(KIND);
     static constexpr float CORRECTION = IS_FLOAT ? 1.0F : 0x1p33F;
 
@@ -39,7 +38,11 @@ struct TileDecoder {
     uint32_t scales; // of the group that is being decoded
     uint32_t offsets;
 
-    FUNCTION static Share fetch(const uint8_t *tile, int lane) {
+    FUNCTION int bytes() const {
+        return tile_bytes(KIND);
+    }
+
+    FUNCTION Share fetch(const uint8_t *tile, int lane) const {
         Share fetched = {};
         fetched.planes = (const Words4 *)tile + lane;
         if constexpr (!IS_FLOAT) {
