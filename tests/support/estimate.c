@@ -24,6 +24,38 @@ void estimate_norm(const float *values, const float *weight, float epsilon, int 
     }
 }
 
+static double activated(Activation activation, double value) {
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return silu(value);
+    case ACTIVATION_GELU_TANH:
+        return value * sigmoid(2 * sqrt(2 / M_PI) * (value + 0.044715 * pow(value, 3)));
+    case ACTIVATION_GELU:
+        return value * erfc(-value / M_SQRT2) / 2;
+    case ACTIVATION_SIGMOID:
+        return sigmoid(value);
+    case ACTIVATION_TANH:
+        return tanh(value);
+    case ACTIVATION_NONE:
+        break;
+    }
+    return value;
+}
+
+// Each curve has a share between 0 and 1 in it, which is right to a few last places of 1. The slope is the
+// steepest within three deviations, since a curve may be flat just where the input is.
+Estimate estimate_activation(Activation activation, Estimate input) {
+    if (activation == ACTIVATION_NONE) {
+        return input;
+    }
+    double value = activated(activation, input.value);
+    double reach = 3 * sqrt(input.variance);
+    double change = fmax(fabs(activated(activation, input.value + reach) - value),
+                         fabs(activated(activation, input.value - reach) - value));
+    bool is_share = activation == ACTIVATION_SIGMOID || activation == ACTIVATION_TANH;
+    return (Estimate){value, square(change / 3) + (is_share ? 1 : square(input.value)) * FUNCTION_NOISE};
+}
+
 static void round_int8_block(Estimate *block, int count) {
     double largest = 0;
     for (int index = 0; index < count; index++) {

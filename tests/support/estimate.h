@@ -34,6 +34,9 @@ static inline double silu(double value) {
     return value * sigmoid(value);
 }
 
+// With the noise of computing it.
+Estimate estimate_activation(Activation activation, Estimate input);
+
 // Takes `count` values as they are, then norms them if there is a weight.
 void estimate_norm(const float *values, const float *weight, float epsilon, int count, Estimate *normed);
 

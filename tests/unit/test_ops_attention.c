@@ -4,7 +4,7 @@
 #include "support/estimate.h"
 
 enum {
-    HEAD_LIMIT = 256
+    HEAD_LIMIT = 512
 };
 
 static const float EPSILON = 1e-3F; // large enough to show if it is left out
@@ -14,7 +14,10 @@ typedef struct Shape {
     int pairs; // that rope turns
     bool three_axes;
     bool normed;
+    bool values_normed;
     bool gated;
+    bool in_two_ops; // one that writes and one that attends
+    int ring_pages;
     int window;
     float magnitude; // 0: 1
     float sharpness; // the deviation of the scores; 0: 2
@@ -34,6 +37,7 @@ typedef struct Layer {
     Feed value;
     const float *query_norm;
     const float *key_norm;
+    const float *value_norm;
     float frequencies[HEAD_LIMIT / 2];
     float axes[HEAD_LIMIT / 2];
     AttentionOp op;
@@ -66,10 +70,11 @@ static Layer *make_layer(Rig *rig, Shape shape, int home_count, int context) {
     layer->value = bell_feed(rig, heads.kv_heads * size);
     layer->query_norm = shape.normed ? rig_bell(rig, size, 1, 0.3F) : NULL;
     layer->key_norm = shape.normed ? rig_bell(rig, size, 1, 0.3F) : NULL;
+    layer->value_norm = shape.values_normed ? rig_bell(rig, size, 1, 0.3F) : NULL;
     layer->batch = batch_create(rig, home_count, context);
 
     Error error;
-    int page_count = home_count * layer->batch->pages_per_home;
+    int page_count = home_count * (shape.ring_pages > 0 ? shape.ring_pages : layer->batch->pages_per_home);
     Store *pages = rig->ops->create_pages(rig->backend, heads, page_count, &error);
     assert_succeeds(pages, &error);
     assert_int_equal(pages->unit_count, page_count);
@@ -82,10 +87,12 @@ static Layer *make_layer(Rig *rig, Shape shape, int home_count, int context) {
         .value = layer->value.rows,
         .query_norm = {rig_vector(rig, layer->query_norm, size), EPSILON},
         .key_norm = {rig_vector(rig, layer->key_norm, size), EPSILON},
-        .rope = make_rope(rig, layer),
+        .value_norm = {rig_vector(rig, layer->value_norm, size), EPSILON},
+        .rope = shape.pairs > 0 ? make_rope(rig, layer) : (Rope){0},
         .scale = (shape.sharpness > 0 ? shape.sharpness : 2) / sqrtf((float)size),
         .window = shape.window,
         .gated = shape.gated,
+        .ring_pages = shape.ring_pages,
         .pages = pages,
         .output = rig_rows(rig, ROWS_OPERAND, heads.heads * size),
     };
@@ -97,7 +104,14 @@ static const float *run_step(Rig *rig, const Layer *layer) {
     rig_load(rig, &layer->query);
     rig_load(rig, &layer->key);
     rig_load(rig, &layer->value);
-    rig->ops->attention(rig->backend, &layer->op);
+    AttentionOp op = layer->op;
+    if (layer->shape.in_two_ops) {
+        AttentionOp writing = op;
+        writing.query = writing.output = NULL;
+        rig->ops->attention(rig->backend, &writing);
+        op.key = op.value = NULL;
+    }
+    rig->ops->attention(rig->backend, &op);
     rig_finish(rig, NULL);
     return rig_read(rig, layer->op.output, layer->batch->step.row_count);
 }
@@ -173,8 +187,8 @@ static History recall(Rig *rig, const Layer *layer, const Piece *piece, int kv_h
         int32_t token = piece_token(piece, place);
         expect_head(layer, feed_entry(&layer->key, token) + kv_head * size, layer->key_norm,
                     piece_position(piece, place), 0, history.keys + place * size);
-        estimate_norm(feed_entry(&layer->value, token) + kv_head * size, NULL, 0, (int)size,
-                      history.values + place * size);
+        estimate_norm(feed_entry(&layer->value, token) + kv_head * size, layer->value_norm, EPSILON,
+                      (int)size, history.values + place * size);
         expect_stored(rig, history.keys + place * size, (int)size);
         expect_stored(rig, history.values + place * size, (int)size);
     }
@@ -314,6 +328,8 @@ static void awkward_shapes_attend(Rig *rig) {
         {.heads = {2, 2, 96}, .pairs = 20, .magnitude = 1.3F},
         {.heads = {7, 1, 32}, .pairs = 16, .gated = true},
         {.heads = {1, 1, 160}, .pairs = 80, .normed = true},
+        {.heads = {2, 1, 512}, .pairs = 256, .normed = true, .values_normed = true},
+        {.heads = {4, 2, 32}, .in_two_ops = true},
     };
     for (size_t index = 0; index < COUNT_OF(shapes); index++) {
         check_script(rig, make_layer(rig, shapes[index], 2, 64), SCRIPT(SHORT_RUNS));
@@ -342,6 +358,16 @@ static void masks_and_windows_hide_keys(Rig *rig) {
         Shape shape = {.heads = {2, 1, 32}, .pairs = 16, .window = windows[index], .sharpness = 1};
         check_script(rig, make_layer(rig, shape, 2, 96), SCRIPT(pieces));
     }
+}
+
+static void a_ring_holds_the_window(Rig *rig) {
+    static const Piece pieces[] = {
+        {0, PROMPT, 0, 0, 30},  {0, PROMPT, 1, 0, 31},  {1, PROMPT, 0, 30, 30}, {2, PROMPT, 0, 60, 30},
+        {3, BLOCK, 0, 90, 16},  {3, PROMPT, 1, 31, 30}, {4, DECODE, 0, 90, 8},  {5, PROMPT, 0, 98, 30},
+        {6, DECODE, 0, 128, 1}, {6, DECODE, 1, 61, 4},
+    };
+    Shape shape = {.heads = {2, 1, 32}, .pairs = 16, .window = 34, .ring_pages = 3, .sharpness = 1};
+    check_script(rig, make_layer(rig, shape, 2, 160), SCRIPT(pieces));
 }
 
 static void stale_keys_stay_hidden(Rig *rig) {
@@ -477,6 +503,7 @@ int main(int count, char **arguments) {
         SMALL_TEST(scores_may_pass_the_range_of_exp),
         LARGE_TEST(long_prompts_attend),
         SMALL_TEST(masks_and_windows_hide_keys),
+        SMALL_TEST(a_ring_holds_the_window),
         SMALL_TEST(stale_keys_stay_hidden),
         SMALL_TEST(hundreds_of_cached_tokens_count),
         LARGE_TEST(thousands_of_cached_tokens_count),

@@ -1,4 +1,4 @@
-// The ops that only move rows: embed, copy and read_rows.
+// The ops that only move rows: embed, a plain transform, and read_rows.
 #include "base/numbers.h"
 #include "support/batch.h"
 #include "support/estimate.h"
