@@ -235,23 +235,33 @@ void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace) {
     batch->step.samplings = batch->step.output_count > 0 ? batch->samplings : NULL;
 }
 
-bool batch_read_logprobs(Batch *batch, Model *model, Error *error) {
+static bool settle_output(Batch *batch, Sequence *sequence, int output, Model *model, Error *error) {
+    int32_t token = forcing_next(&sequence->forcing, batch->drawn[output], batch->samplings[output].allowed);
+    batch->drawn[output] = token;
+    if (!sequence->request.logprobs) {
+        return true;
+    }
+    if (!model_read_logits(model, output, 1, batch->logits, error)) {
+        return false;
+    }
+    batch->logprobs[output] = logprobs_of(batch->logits, model_description(model)->vocabulary, token,
+                                          sequence->request.alternatives);
+    return true;
+}
+
+bool batch_settle(Batch *batch, Model *model, Error *error) {
     const Step *step = &batch->step;
-    int vocabulary = model_description(model)->vocabulary;
     int end = 0; // of a run's rows
     for (int index = 0; index < step->run_count; index++) {
-        const Request *request = &batch->members[index].sequence->request;
-        int output = batch->members[index].output;
+        const Member *member = &batch->members[index];
         end += step->runs[index].row_count;
-        bool kept = request->logprobs && output >= 0;
-        for (; kept && batch->drawn[output] >= 0; output++) {
-            if (!model_read_logits(model, output, 1, batch->logits, error)) {
+        bool kept = member->output >= 0;
+        for (int output = member->output; kept && batch->drawn[output] >= 0; output++) {
+            if (!settle_output(batch, member->sequence, output, model, error)) {
                 return false;
             }
-            int32_t token = batch->drawn[output];
-            batch->logprobs[output] = logprobs_of(batch->logits, vocabulary, token, request->alternatives);
             int next_row = step->outputs[output] + 1;
-            kept = next_row < end && step->tokens[next_row] == token;
+            kept = next_row < end && step->tokens[next_row] == batch->drawn[output];
         }
     }
     return true;

@@ -42,5 +42,6 @@ int batch_reach(const Sequence *sequence);
 // `running` is in order of arrival. The step may come out empty, if every sequence is reading from the disk.
 void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace);
 
-// After the step: fills `logprobs` for the tokens that will be delivered. False if the device failed.
-bool batch_read_logprobs(Batch *batch, Model *model, Error *error);
+// After the step, for each token that will be delivered: applies the request's cutoff to `drawn`, and fills
+// `logprobs`. False if the device failed.
+bool batch_settle(Batch *batch, Model *model, Error *error);

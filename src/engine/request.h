@@ -29,6 +29,17 @@ typedef struct LogitBias {
     float bias; // -INFINITY forbids the token
 } LogitBias;
 
+// Ends a part of the reply that has gone on too long, as a thinking budget does. When the reply has `after`
+// tokens or more, holds `once` and does not hold `unless`, then `tokens` come next, whatever the model draws.
+// If a grammar forbids the first of them they wait, and if it forbids a later one the rest are dropped.
+typedef struct Cutoff {
+    int after;
+    int32_t once; // negative: no such condition
+    int32_t unless;
+    const int32_t *tokens;
+    int token_count; // 0: nothing is ever forced
+} Cutoff;
+
 typedef struct TokenLogprob {
     int32_t token;
     float logprob; // natural
@@ -114,7 +125,8 @@ typedef struct Request {
     const LogitBias *biases; // at most REQUEST_MAX_BIASES
     int bias_count;
     const Grammar
-        *grammar;     // NULL, or what the reply must be a sentence of, for masks as wide as the vocabulary
+        *grammar; // NULL, or what the reply must be a sentence of, for masks as wide as the vocabulary
+    Cutoff cutoff;
     bool logprobs;    // the listener gets each token's
     int alternatives; // with them: so many of the likeliest tokens, at most REQUEST_MAX_ALTERNATIVES
     uint64_t seed;

@@ -205,7 +205,7 @@ static bool run_step(Scheduler *scheduler) {
     totals->steps++;
     *(batch->prompt_work > 0 ? &totals->reading_seconds : &totals->writing_seconds) += seconds;
     // A drafter's own steps may overwrite the logits.
-    if (!batch_read_logprobs(batch, scheduler->runtime->model, &scheduler->failure) ||
+    if (!batch_settle(batch, scheduler->runtime->model, &scheduler->failure) ||
         !guesser_observe(&scheduler->guesser, &batch->step, seconds, &scheduler->failure)) {
         return false;
     }

@@ -41,6 +41,15 @@ static bool check_token(int32_t token, int vocabulary, Error *error) {
            error_set(error, ERROR_INVALID, "token %d is outside the vocabulary of %d", token, vocabulary);
 }
 
+static bool check_tokens(const int32_t *tokens, int count, int vocabulary, Error *error) {
+    for (int index = 0; index < count; index++) {
+        if (!check_token(tokens[index], vocabulary, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool check_biases(const Request *request, int vocabulary, Error *error) {
     if (request->bias_count > REQUEST_MAX_BIASES) {
         return error_set(error, ERROR_INVALID, "at most %d logits can be biased", REQUEST_MAX_BIASES);
@@ -78,12 +87,9 @@ static bool check_request(const Request *request, const Runtime *runtime, Error 
         return error_set(error, ERROR_TOO_LONG, "the prompt has %d tokens, and the context holds %d",
                          request->token_count, runtime->plan.context);
     }
-    for (int index = 0; index < request->token_count; index++) {
-        if (!check_token(request->tokens[index], vocabulary, error)) {
-            return false;
-        }
-    }
-    return check_settings(&request->sampling, error) && check_biases(request, vocabulary, error);
+    return check_tokens(request->tokens, request->token_count, vocabulary, error) &&
+           check_tokens(request->cutoff.tokens, request->cutoff.token_count, vocabulary, error) &&
+           check_settings(&request->sampling, error) && check_biases(request, vocabulary, error);
 }
 
 // ---- Stops ----
@@ -156,6 +162,7 @@ Sequence *sequence_create(const Request *request, const Runtime *runtime, Error 
     sequence->request.marks = NULL;
     sequence->request.biases = NULL;
     sequence->request.grammar = NULL;
+    sequence->request.cutoff.tokens = NULL;
     sequence->request.max_tokens = max_tokens;
     sequence->prompt_length = length;
     sequence->length = length;
@@ -168,6 +175,7 @@ Sequence *sequence_create(const Request *request, const Runtime *runtime, Error 
     sequence->tokens = memory_allocate((size_t)capacity, sizeof(int32_t), error);
     sequence->trail.pages = memory_allocate((size_t)divide_up(capacity, PAGE_TOKENS), sizeof(int32_t), error);
     if (sequence->stops == NULL || sequence->tokens == NULL || sequence->trail.pages == NULL ||
+        !forcing_init(&sequence->forcing, &request->cutoff, error) ||
         !guide_init(&sequence->guide, request->grammar, runtime->description.vocabulary, MOST_GUESSES,
                     error) ||
         !penalties_init(&sequence->penalties, request, runtime->tokenizer, runtime->description.vocabulary,
@@ -185,6 +193,7 @@ Sequence *sequence_create(const Request *request, const Runtime *runtime, Error 
 void sequence_free(Sequence *sequence) {
     penalties_free(&sequence->penalties);
     guide_free(&sequence->guide);
+    forcing_free(&sequence->forcing);
     free(sequence->stops);
     free(sequence->tokens);
     free(sequence->trail.pages);

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "engine/cache/tree.h"
+#include "engine/forcing.h"
 #include "engine/guide.h"
 #include "engine/penalties.h"
 #include "engine/runtime.h"
@@ -28,6 +29,7 @@ struct Sequence {
     Request request; // without its arrays; max_tokens is cut to the context
     Penalties penalties;
     Guide guide;
+    Forcing forcing;
     int32_t *tokens;
     int prompt_length;
     int length;

@@ -1,7 +1,8 @@
-// What the engine tells beside tokens: logprobs, and its status.
+// What goes with a reply: logprobs, forced tokens, and the engine's status.
 #include <math.h>
 #include <string.h>
 
+#include "engine/forcing.h"
 #include "engine/logprobs.h"
 #include "support/fixtures.h"
 #include "support/spy.h"
@@ -73,6 +74,80 @@ static void test_logprobs_are_the_models_own_whatever_the_sampling(void **state)
     spy_close(engine);
 }
 
+// ---- Forced tokens ----
+
+// Tokens are letters, of which "<" opens, ">" closes, and a capital is drawn where nothing else is allowed.
+static void assert_forces(int after, int32_t once, const char *drawn, const char *expected) {
+    Cutoff cutoff = {after, once, '>', (int32_t[]){'.', '>'}, 2};
+    Forcing forcing = {0};
+    Error error;
+    assert_succeeds(forcing_init(&forcing, &cutoff, &error), &error);
+    char reply[16] = "";
+    for (size_t index = 0; drawn[index] != '\0'; index++) {
+        const uint32_t nothing[4] = {0};
+        reply[index] = (char)forcing_next(&forcing, drawn[index], drawn[index] == 'X' ? nothing : NULL);
+    }
+    forcing_free(&forcing);
+    assert_string_equal(reply, expected);
+}
+
+static void test_a_cutoff_applies_once_to_a_part_that_is_open(void **state) {
+    (void)state;
+    assert_forces(2, -1, "abcdef", "ab.>ef");
+    assert_forces(0, -1, "abcdef", ".>cdef");
+    assert_forces(2, -1, "a>cdef", "a>cdef");
+    assert_forces(2, '<', "abcdef", "abcdef");
+    assert_forces(2, '<', "abc<efg", "abc<.>g");
+    assert_forces(0, '<', "<bcd<f", "<.>d<f");
+    assert_forces(2, -1, "abXXefg", "abXX.>g");
+    assert_forces(2, -1, "abcXef", "ab.Xef");
+}
+
+// Guesses that the reply goes on as it would without a cutoff, and then as it does with one.
+typedef struct Oracle {
+    Drafter base;
+    const HeardReply *reply;
+} Oracle;
+
+static bool foresee(Drafter *drafter, const DraftOrder *orders, int count, Draft *drafts, Error *error) {
+    (void)count;
+    (void)error;
+    const HeardReply *reply = ((Oracle *)drafter)->reply;
+    for (int at = orders->length - PROMPT; reply != NULL && drafts->count < orders->most; at++) {
+        drafts->chances[drafts->count] = 0.9F;
+        drafts->tokens[drafts->count++] = reply->tokens[at];
+    }
+    return true;
+}
+
+static void test_the_model_goes_on_from_forced_tokens_whatever_is_guessed(void **state) {
+    (void)state;
+    Oracle oracle = {.base.propose = foresee};
+    SpyOptions options = {.engine.draft = {.drafter = &oracle.base, .checks_all = true}};
+    Engine *engine = spy_open(fixture_path("qwen3_5.gguf").text, &options);
+    Request request = plain_request(tokens, PROMPT, REPLY);
+    request.logprobs = true;
+    HeardReply unforced = reply_to(engine, request);
+    request.cutoff = (Cutoff){.after = 3, .once = -1, .unless = -1, (int32_t[]){7, 8}, 2};
+    HeardReply forced = reply_to(engine, request);
+
+    int32_t longer[PROMPT + 5] = {[PROMPT + 3] = 7, 8};
+    memcpy(longer, tokens, sizeof tokens);
+    memcpy(longer + PROMPT, unforced.tokens, 3 * sizeof(int32_t));
+    HeardReply rest = reply_to(engine, plain_request(longer, PROMPT + 5, REPLY - 5));
+    assert_memory_equal(forced.tokens, longer + PROMPT, 5 * sizeof(int32_t));
+    assert_memory_equal(forced.tokens + 5, rest.tokens, (REPLY - 5) * sizeof(int32_t));
+    assert_int_equal(forced.logprobs[4].drawn.token, 8);
+
+    for (int round = 0; round < 2; round++) {
+        oracle.reply = round == 0 ? &unforced : &forced;
+        HeardReply guessed = reply_to(engine, request);
+        assert_same_reply(&guessed, &forced);
+        assert_true(guessed.ending.timings.draft_n_accepted >= (round == 0 ? 2 : REPLY - 2));
+    }
+    spy_close(engine);
+}
+
 // ---- Status ----
 
 typedef struct Watch {
@@ -133,6 +208,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_logprobs_of_a_known_distribution),
         cmocka_unit_test(test_logprobs_are_the_models_own_whatever_the_sampling),
+        cmocka_unit_test(test_a_cutoff_applies_once_to_a_part_that_is_open),
+        cmocka_unit_test(test_the_model_goes_on_from_forced_tokens_whatever_is_guessed),
         cmocka_unit_test(test_the_status_follows_each_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
