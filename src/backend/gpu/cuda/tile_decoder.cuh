@@ -32,7 +32,7 @@ struct TileDecoder {
     };
 
     Share share;
-    int lane;
+    int own_lane;
     uint32_t own_scales[IS_FLOAT ? 1 : OWN_GROUPS]; // bf16 pairs, for rows g and g + 8
     uint32_t own_offsets[IS_FLOAT ? 1 : OWN_GROUPS];
     uint32_t scales; // of the group that is being decoded
@@ -81,9 +81,9 @@ struct TileDecoder {
                          fma(high_loss, IN_PLACE ? 16 * MIDDLE : MIDDLE, exact[1]));
     }
 
-    FUNCTION void begin(const Share &fetched, int own_lane) {
+    FUNCTION void begin(const Share &fetched, int lane) {
         share = fetched;
-        lane = own_lane;
+        own_lane = lane;
         if constexpr (!IS_FLOAT) {
             UNROLL for (int group = 0; group < OWN_GROUPS; group++) {
                 const uint32_t *span = share.spans[group % OWN_SPANS];
@@ -99,7 +99,7 @@ struct TileDecoder {
 
     FUNCTION void enter_group(int group) {
         constexpr TileFormat format = tile_format(KIND);
-        int owner = (lane & ~3) | group / OWN_GROUPS;
+        int owner = (own_lane & ~3) | group / OWN_GROUPS;
         scales = shuffle_from(own_scales[group % OWN_GROUPS], owner);
         if constexpr (format.has_offset) {
             offsets = shuffle_from(own_offsets[group % OWN_GROUPS], owner);
