@@ -16,6 +16,7 @@ bool batch_init(Batch *batch, const Runtime *runtime, Error *error) {
     const Backend *backend = runtime->backend;
     StepLimits limits = backend->options.limits;
     batch->limits = limits;
+    batch->longest_run = runtime->longest_run;
     batch->prompt_grain = max_int(min_int(backend->prompt_grain, limits.rows), 1);
     batch->members = memory_allocate((size_t)limits.runs, sizeof(Member), error);
     batch->runs = memory_allocate((size_t)limits.runs, sizeof(Run), error);
@@ -192,7 +193,7 @@ static Sequence *next_reader(const Batch *batch, const SequenceQueue *running) {
 // How many of `wanted` rows to read if `affordable` are. The step's first prompt always gets a few.
 static int cut_prompt(const Batch *batch, int done, int wanted, double affordable) {
     int grain = batch->prompt_grain;
-    int room = batch->limits.rows - batch->step.row_count;
+    int room = min_int(batch->limits.rows - batch->step.row_count, batch->longest_run);
     int fewest = batch->prompt_work == 0 ? max_int(FEWEST_PROMPT_ROWS, grain) : 0;
     int rows = (int)fmin(fmax(affordable, fewest), room);
     if (rows >= wanted) {

@@ -13,6 +13,7 @@ typedef struct Member {
 // Owns its arrays, which are sized once, by the back end's limits.
 typedef struct Batch {
     StepLimits limits;
+    int longest_run;
     int prompt_grain;
     Step step; // a view of the arrays
     Member *members;

@@ -40,19 +40,15 @@ static int apply_cap(int count, int cap) {
     return cap > 0 ? min_int(count, cap) : count;
 }
 
-// A snapshot is a recurrent state and the page that was being filled.
+// A snapshot is a state and the page that was being filled.
 static size_t snapshot_size(const PlanInput *input) {
     return input->state_size + input->page_size;
-}
-
-static size_t slot_size(const PlanInput *input) {
-    return input->state_size + input->tape_size;
 }
 
 static size_t planned_size(const PlanInput *input, const MemoryPlan *plan) {
     size_t snapshots = input->host_memory > 0 ? 0 : (size_t)plan->snapshot_count * snapshot_size(input);
     return input->weights + input->scratch + input->draft + snapshots +
-           (size_t)plan->slot_count * slot_size(input) + (size_t)plan->page_count * input->page_size;
+           (size_t)plan->slot_count * input->slot_size + (size_t)plan->page_count * input->page_size;
 }
 
 static void summarize(const PlanInput *input, size_t budget, MemoryPlan *plan) {
@@ -60,16 +56,21 @@ static void summarize(const PlanInput *input, size_t budget, MemoryPlan *plan) {
     if (input->draft > 0) {
         (void)snprintf(draft, sizeof draft, ", room for a draft %s", spell_size(input->draft).text);
     }
+    char slots[32] = "";
+    if (input->slot_size > 0) {
+        (void)snprintf(slots, sizeof slots, " %s",
+                       spell_size((size_t)plan->slot_count * input->slot_size).text);
+    }
     plan->size = planned_size(input, plan);
     (void)snprintf(plan->summary, sizeof plan->summary,
-                   "%s of %s: weights %s%s, scratch %s, keys and values %s (%lld tokens), %d live %s %s, "
-                   "%d saved states %s%s",
+                   "%s of %s: weights %s%s, scratch %s, keys and values %s (%lld tokens), %d live %s%s, "
+                   "%d saved %s %s%s",
                    spell_size(plan->size).text, spell_size(budget).text, spell_size(input->weights).text,
                    draft, spell_size(input->scratch).text,
                    spell_size((size_t)plan->page_count * input->page_size).text,
                    (long long)plan->page_count * PAGE_TOKENS, plan->slot_count,
-                   plan->slot_count == 1 ? "sequence" : "sequences",
-                   spell_size((size_t)plan->slot_count * slot_size(input)).text, plan->snapshot_count,
+                   plan->slot_count == 1 ? "sequence" : "sequences", slots, plan->snapshot_count,
+                   input->state_size > 0 ? "states" : "last pages",
                    spell_size((size_t)plan->snapshot_count * snapshot_size(input)).text,
                    input->host_memory > 0 ? " in host memory" : "");
 }
@@ -77,7 +78,7 @@ static void summarize(const PlanInput *input, size_t budget, MemoryPlan *plan) {
 // Grows the smallest plan into `spare` more bytes. Most goes to pages, which are what the context is made of.
 static void share_out(const PlanInput *input, size_t spare, MemoryPlan *plan) {
     size_t total = planned_size(input, plan) + spare;
-    plan->slot_count += count_within(spare / 8, slot_size(input), 0, input->sequences - 1);
+    plan->slot_count += count_within(spare / 8, input->slot_size, 0, input->sequences - 1);
 
     size_t snapshot_room = input->state_size > 0 ? spare / 4 : spare / 32;
     if (input->host_memory > 0) {

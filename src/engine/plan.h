@@ -14,10 +14,10 @@ typedef struct PlanInput {
     size_t scratch; // a step's activations, and the program itself
     size_t draft;   // room to leave, unless less than as much again would then be spare
     size_t page_size;
-    size_t state_size;
-    size_t tape_size; // comes with each live state
-    int context;      // the most that is wanted
-    int sequences;    // likewise
+    size_t state_size; // of one that is saved
+    size_t slot_size;  // what a live sequence takes beside its pages
+    int context;       // the most that is wanted
+    int sequences;     // likewise
     size_t max_memory;
     int max_pages;
     int max_snapshots;

@@ -127,12 +127,20 @@ static bool open_backend(Runtime *runtime, const EngineOptions *options, Error *
     wishes.limits.changes = max_int(wishes.limits.changes, changes);
     runtime->backend = options->open_backend != NULL ? options->open_backend(&wishes, error)
                                                      : backend_open(&runtime->device, &wishes, error);
-    if (runtime->backend == NULL) {
-        return false;
-    }
-    runtime->page_size = model_page_size(&runtime->description, runtime->backend);
-    runtime->state_size = model_state_size(&runtime->description, runtime->backend);
-    return true;
+    return runtime->backend != NULL;
+}
+
+static void measure_stores(Runtime *runtime, PlanInput *input) {
+    const ModelDescription *description = &runtime->description;
+    StoreSet model = {runtime->backend, description->layers, description->layer_count, NULL};
+    DraftMemory memory = runtime->drafter != NULL ? runtime->drafter->memory : (DraftMemory){0};
+    runtime->draft_stores = (StoreSet){runtime->backend, memory.layers, memory.layer_count, memory.stores};
+    StoreSizes own = stores_measure(&model);
+    StoreSizes draft = stores_measure(&runtime->draft_stores);
+    input->page_size = runtime->page_size = own.page + draft.page;
+    input->state_size = runtime->state_size = own.state + draft.state;
+    input->slot_size = own.slot + draft.slot;
+    runtime->longest_run = min_int(stores_longest_run(&model), stores_longest_run(&runtime->draft_stores));
 }
 
 // Before the model is loaded this can only tell whether loading is hopeless.
@@ -150,9 +158,6 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
         .weights = weights,
         .scratch = backend->held_size > weights ? backend->held_size - weights : 0,
         .draft = runtime->device.kind != BACKEND_CPU && !has_draft ? weights / WEIGHTS_PER_DRAFT : 0,
-        .page_size = runtime->page_size,
-        .state_size = runtime->state_size,
-        .tape_size = model_tape_size(&runtime->description, backend),
         .context = min_int(wanted_context(runtime, options), limits->context),
         .sequences =
             min_int(min_int(sequences, limits->runs), min_int(limits->generated_rows, limits->outputs)),
@@ -160,6 +165,7 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
         .max_pages = options->max_pages,
         .max_snapshots = options->max_saved_states,
     };
+    measure_stores(runtime, &input);
     if (runtime->device.kind == BACKEND_CUDA) {
         Device host;
         if (!backend_find_device(BACKEND_CPU, &host, error)) {
@@ -184,16 +190,25 @@ static bool load_draft(Runtime *runtime, Error *error) {
     }
     runtime->small_model = small_model_load(runtime->draft_checkpoint, runtime->backend,
                                             &runtime->description, runtime->plan.slot_count, error);
+    runtime->drafter = runtime->small_model;
     return runtime->small_model != NULL;
 }
 
+static bool create_stores(Runtime *runtime, Error *error) {
+    const MemoryPlan *plan = &runtime->plan;
+    runtime->model_stores = model_stores(runtime->model);
+    return stores_create(&runtime->model_stores, plan->page_count, plan->slot_count, error) &&
+           stores_create(&runtime->draft_stores, plan->page_count, plan->slot_count, error);
+}
+
 bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    runtime->drafter = options->draft.drafter;
     if (!open_backend(runtime, options, error) || !make_plan(runtime, options, error)) {
         return false;
     }
     runtime->model = model_load(runtime->checkpoint, runtime->backend, error);
     return runtime->model != NULL && load_draft(runtime, error) && make_plan(runtime, options, error) &&
-           model_create_stores(runtime->model, runtime->plan.page_count, runtime->plan.slot_count, error);
+           create_stores(runtime, error);
 }
 
 void runtime_close(Runtime *runtime) {
@@ -206,30 +221,4 @@ void runtime_close(Runtime *runtime) {
     if (runtime->pool != NULL) {
         pool_free(runtime->pool);
     }
-}
-
-bool runtime_save(const Runtime *runtime, StoreKind kind, int unit, uint8_t *bytes, Error *error) {
-    for (int layer = 0; layer < runtime->description.layer_count; layer++) {
-        if (runtime->description.layers[layer].kind == kind) {
-            const Store *store = model_store(runtime->model, layer);
-            if (!runtime->backend->ops->save_unit(runtime->backend, store, unit, bytes, error)) {
-                return false;
-            }
-            bytes += store->unit_size;
-        }
-    }
-    return true;
-}
-
-bool runtime_restore(const Runtime *runtime, StoreKind kind, int unit, const uint8_t *bytes, Error *error) {
-    for (int layer = 0; layer < runtime->description.layer_count; layer++) {
-        if (runtime->description.layers[layer].kind == kind) {
-            Store *store = model_store(runtime->model, layer);
-            if (!runtime->backend->ops->restore_unit(runtime->backend, store, unit, bytes, error)) {
-                return false;
-            }
-            bytes += store->unit_size;
-        }
-    }
-    return true;
 }

@@ -17,8 +17,12 @@ typedef struct Runtime {
     Model *model;
     Checkpoint *draft_checkpoint; // NULL, like `small_model`, unless the options name one
     Drafter *small_model;
-    size_t page_size;  // over all layers
-    size_t state_size; // likewise; 0 unless the model is recurrent
+    Drafter *drafter; // borrowed: the draft model, or the options' own, or NULL
+    StoreSet model_stores;
+    StoreSet draft_stores;
+    size_t page_size;  // over the layers of both
+    size_t state_size; // likewise, at its largest; 0 if pages are all that they keep
+    int longest_run;
     MemoryPlan plan;
 } Runtime;
 
@@ -27,9 +31,5 @@ typedef struct Runtime {
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error);
 bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error);
 void runtime_close(Runtime *runtime);
-
-// Copies a page or a state, over all layers, to or from `page_size` or `state_size` bytes of host memory.
-bool runtime_save(const Runtime *runtime, StoreKind kind, int unit, uint8_t *bytes, Error *error);
-bool runtime_restore(const Runtime *runtime, StoreKind kind, int unit, const uint8_t *bytes, Error *error);
 
 void logger_printf(const Logger *logger, const char *format, ...) PRINTF_LIKE(2);

@@ -114,10 +114,16 @@ static bool make_room(Scheduler *scheduler) {
 
 // Guesses get only the pages that no running sequence holds.
 static bool make_guesses(Scheduler *scheduler) {
+    Sequence *sequence = NULL;
+    TAILQ_FOREACH (sequence, &scheduler->running, queue) {
+        if (scheduler->runtime->draft_stores.layer_count > 0 && sequence_guess_room(sequence) > 0) {
+            trail_extend(&scheduler->cache.tree, &sequence->trail,
+                         min_int(sequence->length + MOST_GUESSES, scheduler->runtime->plan.context));
+        }
+    }
     if (!guesser_plan(&scheduler->guesser, &scheduler->running, &scheduler->failure)) {
         return false;
     }
-    Sequence *sequence = NULL;
     TAILQ_FOREACH (sequence, &scheduler->running, queue) {
         if (sequence->guess_count > 0 && !trail_extend(&scheduler->cache.tree, &sequence->trail,
                                                        sequence->length + sequence->guess_count)) {

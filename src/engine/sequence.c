@@ -173,7 +173,8 @@ Sequence *sequence_create(const Request *request, const Runtime *runtime, Error 
     sequence->stop_capacity = saves_states ? request->mark_count + length / STOP_PERIOD + 1 + LATE_STOPS : 0;
     sequence->stops = memory_allocate((size_t)sequence->stop_capacity, sizeof(int), error);
     sequence->tokens = memory_allocate((size_t)capacity, sizeof(int32_t), error);
-    sequence->trail.pages = memory_allocate((size_t)divide_up(capacity, PAGE_TOKENS), sizeof(int32_t), error);
+    sequence->trail.pages =
+        memory_allocate((size_t)divide_up(capacity + MOST_GUESSES, PAGE_TOKENS), sizeof(int32_t), error);
     if (sequence->stops == NULL || sequence->tokens == NULL || sequence->trail.pages == NULL ||
         !forcing_init(&sequence->forcing, &request->cutoff, error) ||
         !guide_init(&sequence->guide, request->grammar, runtime->description.vocabulary, MOST_GUESSES,

@@ -141,49 +141,14 @@ const ModelDescription *model_description(const Model *model) {
 
 // ---- What the layers remember ----
 
-size_t model_page_size(const ModelDescription *description, const Backend *backend) {
-    size_t size = 0;
-    for (int layer = 0; layer < description->layer_count; layer++) {
-        const LayerMemory *memory = &description->layers[layer];
-        size += memory->kind == STORE_PAGES ? backend->ops->page_size(backend, memory->attention) : 0;
-    }
-    return size;
-}
-
-size_t model_state_size(const ModelDescription *description, const Backend *backend) {
-    size_t size = 0;
-    for (int layer = 0; layer < description->layer_count; layer++) {
-        const LayerMemory *memory = &description->layers[layer];
-        size += memory->kind == STORE_STATES ? backend->ops->state_size(backend, memory->delta) : 0;
-    }
-    return size;
-}
-
-size_t model_tape_size(const ModelDescription *description, const Backend *backend) {
-    size_t size = 0;
-    for (int layer = 0; layer < description->layer_count; layer++) {
-        const LayerMemory *memory = &description->layers[layer];
-        size += memory->kind == STORE_STATES ? backend->ops->tape_size(backend, memory->delta) : 0;
-    }
-    return size;
+StoreSet model_stores(Model *model) {
+    return (StoreSet){model->stream.backend, model->description.layers, model->description.layer_count,
+                      model->stores};
 }
 
 bool model_create_stores(Model *model, int page_count, int slot_count, Error *error) {
-    Backend *backend = model->stream.backend;
-    for (int layer = 0; layer < model->config.layer_count; layer++) {
-        const LayerMemory *memory = &model->description.layers[layer];
-        model->stores[layer] = memory->kind == STORE_PAGES
-                                   ? backend->ops->create_pages(backend, memory->attention, page_count, error)
-                                   : backend->ops->create_states(backend, memory->delta, slot_count, error);
-        if (!model->stores[layer]) {
-            return false;
-        }
-    }
-    return true;
-}
-
-Store *model_store(const Model *model, int layer) {
-    return model->stores[layer];
+    StoreSet set = model_stores(model);
+    return stores_create(&set, page_count, slot_count, error);
 }
 
 const Rows *model_tap(Model *model, int layer, Error *error) {

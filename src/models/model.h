@@ -6,7 +6,7 @@
 
 #include <stddef.h>
 
-#include "backend/ops.h"
+#include "models/stores.h"
 
 typedef struct Checkpoint Checkpoint;
 typedef struct Model Model;
@@ -14,19 +14,6 @@ typedef struct Model Model;
 enum {
     MODEL_MAX_LAYERS = 256
 };
-
-typedef enum StoreKind {
-    STORE_PAGES,  // keys and values: a unit is a page, and page n of every such store holds the same tokens
-    STORE_STATES, // a recurrent state: a unit is a slot
-} StoreKind;
-
-// What one layer keeps of a sequence.
-typedef struct LayerMemory {
-    StoreKind kind;
-    AttentionShape attention; // for STORE_PAGES
-    int window;               // for STORE_PAGES: tokens further back are never read; 0 if there is no limit
-    DeltaShape delta;         // for STORE_STATES
-} LayerMemory;
 
 // A plain value that owns nothing.
 typedef struct ModelDescription {
@@ -43,11 +30,6 @@ typedef struct ModelDescription {
 // Checks the configuration and the shape of every tensor, and reads no weights. Errors name the file.
 bool model_describe(const Checkpoint *checkpoint, ModelDescription *description, Error *error);
 
-// The bytes that one more page, or one more slot, takes over all layers. 0 if no layer keeps that kind.
-size_t model_page_size(const ModelDescription *description, const Backend *backend);
-size_t model_state_size(const ModelDescription *description, const Backend *backend);
-size_t model_tape_size(const ModelDescription *description, const Backend *backend);
-
 // Puts the weights and one step's activations on the back end, which must outlive the model. The checkpoint
 // may be closed afterwards. The caller owns the result.
 Model *model_load(const Checkpoint *checkpoint, Backend *backend, Error *error);
@@ -61,8 +43,8 @@ const ModelDescription *model_description(const Model *model);
 // Makes every layer's store. Call it once, before the first step. Both counts are at least 1.
 bool model_create_stores(Model *model, int page_count, int slot_count, Error *error);
 
-// A layer's store, borrowed, for the back end's save_unit and restore_unit. The description gives its kind.
-Store *model_store(const Model *model, int layer);
+// Borrowed for the model's life.
+StoreSet model_stores(Model *model);
 
 // From now on each step keeps its rows' hidden states as they leave `layer`. The back end owns the result.
 const Rows *model_tap(Model *model, int layer, Error *error);

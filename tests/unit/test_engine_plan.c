@@ -21,6 +21,7 @@ static PlanInput big_hybrid(void) {
         .draft = weights / 12,
         .page_size = MEBIBYTES(2),
         .state_size = MEBIBYTES(150),
+        .slot_size = MEBIBYTES(150),
         .context = 262144,
         .sequences = 8,
     };
@@ -77,6 +78,7 @@ static void test_every_plan_stays_inside_its_budget(void **state) {
             .sequences = 1 + random_below(&random, 16),
             .max_memory = MEBIBYTES(random_below(&random, 2) * random_below(&random, 40000)),
         };
+        input.slot_size = input.state_size * (size_t)(1 + random_below(&random, 3));
         MemoryPlan plan;
         Error error;
         if (!plan_memory(&input, &plan, &error)) {
@@ -85,7 +87,7 @@ static void test_every_plan_stays_inside_its_budget(void **state) {
         fitting++;
         size_t states = (size_t)plan.snapshot_count * (input.state_size + input.page_size);
         size_t size = input.weights + input.scratch + (input.host_memory > 0 ? 0 : states) +
-                      (size_t)plan.page_count * input.page_size + (size_t)plan.slot_count * input.state_size;
+                      (size_t)plan.page_count * input.page_size + (size_t)plan.slot_count * input.slot_size;
         assert_true(size <= input.device_memory && (input.max_memory == 0 || size <= input.max_memory));
         assert_in_range(plan.context, 2, input.context);
         assert_true(plan.context <= plan.page_count * PAGE_TOKENS);

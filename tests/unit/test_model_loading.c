@@ -111,9 +111,9 @@ static void test_planned_sizes_are_those_of_the_stores(void **state) {
     Error error;
     Runner runner;
     assert_succeeds(open_runner(&runner, fixture_path("qwen3_5").text, &error), &error);
-    const ModelDescription *model = model_description(runner.model);
-    assert_int_equal(model_state_size(model, runner.backend), 3 * model_store(runner.model, 0)->unit_size);
-    assert_int_equal(model_page_size(model, runner.backend), model_store(runner.model, 3)->unit_size);
+    StoreSet set = model_stores(runner.model);
+    assert_int_equal(stores_measure(&set).state, 3 * set.stores[0]->unit_size);
+    assert_int_equal(stores_measure(&set).page, set.stores[3]->unit_size);
     runner_close(&runner);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "engine/copies.h"
 
 bool cache_init(Cache *cache, const Runtime *runtime, Error *error) {
     cache->runtime = runtime;
@@ -24,7 +25,7 @@ void cache_free(Cache *cache) {
 typedef struct Search {
     const int32_t *tokens;
     int count;
-    bool recurrent;
+    bool needs_state;
     Match match;
 } Search;
 
@@ -56,13 +57,13 @@ static void offer(Search *search, int length, Page *base, Snapshot *snapshot, Pa
 
 // Looks at all that hangs from a page in common, and returns the next one or NULL.
 static Page *visit(Search *search, Page *page) {
-    if (!search->recurrent) {
+    if (!search->needs_state) {
         offer(search, page->end, page, NULL, NULL);
     }
     Snapshot *snapshot = NULL;
     LIST_FOREACH (snapshot, &page->snapshots, siblings) {
         int length = compare(search, page, snapshot->tail, snapshot->tail_count);
-        if (!search->recurrent || (length == page->end + snapshot->tail_count && length < search->count)) {
+        if (!search->needs_state || (length == page->end + snapshot->tail_count && length < search->count)) {
             offer(search, length, page, snapshot, NULL);
         }
     }
@@ -72,7 +73,7 @@ static Page *visit(Search *search, Page *page) {
         if (length == child->end && length < search->count) {
             return child;
         }
-        if (!search->recurrent) {
+        if (!search->needs_state) {
             offer(search, length, page, NULL, child);
         }
     }
@@ -81,7 +82,7 @@ static Page *visit(Search *search, Page *page) {
 
 Match cache_match(Cache *cache, const int32_t *tokens, int count) {
     Page *root = &cache->tree.root;
-    Search search = {tokens, count, .recurrent = cache->runtime->state_size > 0, .match = {.base = root}};
+    Search search = {tokens, count, .needs_state = cache->runtime->state_size > 0, .match = {.base = root}};
     for (Page *page = root; page != NULL; page = visit(&search, page)) {
         search.match.deepest = page;
     }
@@ -97,8 +98,8 @@ bool cache_resume(Cache *cache, const Match *match, Trail *trail, int length, in
     Tree *tree = &cache->tree;
     trail_start(tree, trail, match->base);
     // The partial page is idle, so it is copied before taking more pages can evict it.
-    if (match->partial != NULL && !runtime_save(runtime, STORE_PAGES, tree_page_number(tree, match->partial),
-                                                cache->page_bytes, error)) {
+    if (match->partial != NULL &&
+        !page_save(runtime, tree_page_number(tree, match->partial), cache->page_bytes, error)) {
         return false;
     }
     bool extended = trail_extend(tree, trail, length);
@@ -107,13 +108,13 @@ bool cache_resume(Cache *cache, const Match *match, Trail *trail, int length, in
 
     const uint8_t *tail = cache->page_bytes;
     if (match->snapshot != NULL) {
-        tail = match->snapshot->bytes + runtime->state_size;
-        if (!runtime_restore(runtime, STORE_STATES, slot, match->snapshot->bytes, error)) {
+        tail = match->snapshot->bytes + state_size_at(runtime, match->length);
+        if (!state_restore(runtime, slot, match->length, match->snapshot->bytes, error)) {
             return false;
         }
     }
     return match->length == match->base->end ||
-           runtime_restore(runtime, STORE_PAGES, trail->pages[match->length / PAGE_TOKENS], tail, error);
+           page_restore(runtime, trail->pages[match->length / PAGE_TOKENS], tail, error);
 }
 
 Snapshot *cache_find_snapshot(const Cache *cache, const Trail *trail, const int32_t *tokens, int length) {
@@ -132,11 +133,11 @@ bool cache_snapshot(Cache *cache, const Trail *trail, const int32_t *tokens, int
         return true;
     }
     Snapshot *taken = tree_take_snapshot(&cache->tree);
-    if (!runtime_save(runtime, STORE_STATES, slot, taken->bytes, error)) {
+    if (!state_save(runtime, slot, length, taken->bytes, error)) {
         return false;
     }
-    if (tail_count > 0 && !runtime_save(runtime, STORE_PAGES, trail->pages[length / PAGE_TOKENS],
-                                        taken->bytes + runtime->state_size, error)) {
+    if (tail_count > 0 && !page_save(runtime, trail->pages[length / PAGE_TOKENS],
+                                     taken->bytes + state_size_at(runtime, length), error)) {
         return false;
     }
     tree_hang_snapshot(&cache->tree, taken, trail->tip, tokens + trail->tip->end, tail_count);

@@ -1,7 +1,8 @@
 // The prefix cache: finds what a sequence can reuse, starts it there, and keeps what it computes.
 //
-// Pages can be cut at any token, but a recurrent model resumes only where a snapshot was taken. Everything
-// here runs on the engine's thread, between steps. A false result means that the device failed.
+// Pages can be cut at any token, but a model with a state (models/stores.h) resumes only where a snapshot was
+// taken. Everything here runs on the engine's thread, between steps. A false result means that the device
+// failed.
 #pragma once
 
 #include "engine/cache/tree.h"

@@ -92,32 +92,35 @@ bool model_files_hash(const ModelFiles *files, const atomic_bool *abandon, uint6
 
 // ---- The arithmetic ----
 
-typedef struct Witness {
-    Store *store; // the last layer's of one kind, which depends on all that came before; or NULL
-    uint8_t *bytes;
-} Witness;
-
-static bool clear_witness(const Runtime *runtime, StoreKind kind, Witness *witness, Error *error) {
-    for (int layer = 0; layer < runtime->description.layer_count; layer++) {
-        if (runtime->description.layers[layer].kind == kind) {
-            witness->store = model_store(runtime->model, layer);
+// The last store of each kind depends on all that came before it.
+static bool is_witness(const StoreSet *set, int layer) {
+    StoreKind kind = set->layers[layer].kind;
+    for (int later = layer + 1; later < set->layer_count; later++) {
+        if (set->layers[later].kind == kind) {
+            return false;
         }
     }
-    if (witness->store == NULL) {
-        return true;
-    }
-    witness->bytes = memory_allocate(witness->store->unit_size, 1, error);
-    return witness->bytes != NULL &&
-           runtime->backend->ops->restore_unit(runtime->backend, witness->store, 0, witness->bytes, error);
+    return kind != STORE_BORROWED;
 }
 
-static bool hash_witness(Backend *backend, const Witness *witness, uint64_t *hash, Error *error) {
-    if (witness->store == NULL) {
-        return true;
+// Clears the first unit of each witness, or with a `hash` adds that unit to it.
+static bool visit_witnesses(const StoreSet *set, uint64_t *hash, Error *error) {
+    const BackendOps *ops = set->backend->ops;
+    bool sound = true;
+    for (int layer = 0; sound && layer < set->layer_count; layer++) {
+        if (!is_witness(set, layer)) {
+            continue;
+        }
+        Store *store = set->stores[layer];
+        uint8_t *bytes = memory_allocate(store->unit_size, 1, error);
+        sound = bytes != NULL && (hash != NULL ? ops->save_unit(set->backend, store, 0, bytes, error)
+                                               : ops->restore_unit(set->backend, store, 0, bytes, error));
+        if (sound && hash != NULL) {
+            *hash = XXH3_64bits_withSeed(bytes, store->unit_size, *hash);
+        }
+        free(bytes);
     }
-    bool saved = backend->ops->save_unit(backend, witness->store, 0, witness->bytes, error);
-    *hash = XXH3_64bits_withSeed(witness->bytes, witness->store->unit_size, *hash);
-    return saved;
+    return sound;
 }
 
 static bool run_probe(const Runtime *runtime, Error *error) {
@@ -131,7 +134,10 @@ static bool run_probe(const Runtime *runtime, Error *error) {
     }
     Run run = {.row_count = rows, .pages = (const int32_t[]){0}, .kind = RUN_GENERATED, .commits = true};
     Step step = {.runs = &run, .run_count = 1, .row_count = rows, .tokens = tokens, .positions = positions};
-    return model_step(runtime->model, &step, NULL, error);
+    Drafter *drafter = runtime->drafter;
+    return model_step(runtime->model, &step, NULL, error) &&
+           (runtime->draft_stores.layer_count == 0 || drafter->observe == NULL ||
+            drafter->observe(drafter, &step, error));
 }
 
 bool fingerprint_arithmetic(const Runtime *runtime, uint64_t *hash, Error *error) {
@@ -139,12 +145,9 @@ bool fingerprint_arithmetic(const Runtime *runtime, uint64_t *hash, Error *error
     // The name says which kernels run, up to the comma after which the threads are counted.
     *hash = XXH3_64bits(DUNLIN_VERSION, strlen(DUNLIN_VERSION));
     *hash = XXH3_64bits_withSeed(backend->name, strcspn(backend->name, ","), *hash);
-    Witness page = {0};
-    Witness state = {0};
-    bool sound = clear_witness(runtime, STORE_PAGES, &page, error) &&
-                 clear_witness(runtime, STORE_STATES, &state, error) && run_probe(runtime, error) &&
-                 hash_witness(backend, &page, hash, error) && hash_witness(backend, &state, hash, error);
-    free(page.bytes);
-    free(state.bytes);
-    return sound;
+    const StoreSet *model = &runtime->model_stores;
+    const StoreSet *draft = &runtime->draft_stores;
+    return visit_witnesses(model, NULL, error) && visit_witnesses(draft, NULL, error) &&
+           run_probe(runtime, error) && visit_witnesses(model, hash, error) &&
+           visit_witnesses(draft, hash, error);
 }

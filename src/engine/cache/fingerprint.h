@@ -22,6 +22,7 @@ void model_files_free(ModelFiles *files);
 // Reads every byte. Fails if a file has changed since it was found, or once `*abandon` is set.
 bool model_files_hash(const ModelFiles *files, const atomic_bool *abandon, uint64_t *hash, Error *error);
 
-// Runs a few fixed tokens through page 0 and slot 0, and hashes what the last layers keep of them. That tells
-// apart quantizations, formats of keys and values, layouts and kernels, without anyone having to list them.
+// Runs a few fixed tokens through page 0 and slot 0, and hashes what the last layers of the model and of its
+// draft keep of them. That tells apart drafts, quantizations, formats of keys and values, layouts and
+// kernels, without anyone having to list them.
 bool fingerprint_arithmetic(const Runtime *runtime, uint64_t *hash, Error *error);

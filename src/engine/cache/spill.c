@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "engine/cache/fingerprint.h"
+#include "engine/copies.h"
 
 enum {
     MOST_BACKLOG = 16 << 20,
@@ -75,17 +76,19 @@ static Entry page_entry(const Spill *spill, PrefixKey parent, const int32_t *tok
     return entry_make(ENTRY_PAGE, space(spill), parent, tokens, PAGE_TOKENS, spill->runtime->page_size);
 }
 
-static Entry state_entry(const Spill *spill, PrefixKey parent, const int32_t *tail, int tail_count) {
-    size_t size = spill->runtime->state_size + (tail_count > 0 ? spill->runtime->page_size : 0);
+// `tail` is the tokens after the last full page, of `length` in all.
+static Entry state_entry(const Spill *spill, PrefixKey parent, const int32_t *tail, int length) {
+    int tail_count = length % PAGE_TOKENS;
+    size_t size = state_size_at(spill->runtime, length) + (tail_count > 0 ? spill->runtime->page_size : 0);
     return entry_make(ENTRY_STATE, space(spill), parent, tail, tail_count, size);
-}
-
-static Entry snapshot_entry(const Spill *spill, const Snapshot *snapshot) {
-    return state_entry(spill, snapshot->page->key, snapshot->tail, snapshot->tail_count);
 }
 
 static int snapshot_length(const Snapshot *snapshot) {
     return snapshot->page->end + snapshot->tail_count;
+}
+
+static Entry snapshot_entry(const Spill *spill, const Snapshot *snapshot) {
+    return state_entry(spill, snapshot->page->key, snapshot->tail, snapshot_length(snapshot));
 }
 
 // A microsecond older for each token, so that the disk drops an entry before those that it depends on.
@@ -123,7 +126,7 @@ static bool follows_saved_state(const Snapshot *snapshot) {
 }
 
 void spill_offer_snapshot(Spill *spill, Snapshot *snapshot, int64_t stamp) {
-    // Without a recurrent state, a snapshot saves less than a page of work.
+    // Without a state, a snapshot saves less than a page of work.
     if (spill == NULL || spill->runtime->state_size == 0) {
         return;
     }
@@ -193,7 +196,7 @@ static bool give_page(Spill *spill, Page *page, Error *error) {
     if (bytes == NULL) {
         return true; // spill_refresh will miss it, and ask again
     }
-    if (!runtime_save(spill->runtime, STORE_PAGES, tree_page_number(tree, page), bytes, error)) {
+    if (!page_save(spill->runtime, tree_page_number(tree, page), bytes, error)) {
         free(bytes);
         return false;
     }
@@ -258,7 +261,7 @@ static int find_state(const Spill *spill, PrefixKey parent, const int32_t *token
                       int longest) {
     for (int length = min_int(longest, start + PAGE_TOKENS - 1); length >= max_int(shortest, start);
          length--) {
-        Entry entry = state_entry(spill, parent, tokens + start, length - start);
+        Entry entry = state_entry(spill, parent, tokens + start, length);
         if (shelf_has(writer_shelf(spill->writer), &entry)) {
             return length;
         }
@@ -310,7 +313,7 @@ static bool restore_page(Spill *spill, Trail *trail, const int32_t *tokens, bool
         return true;
     }
     int number = trail->pages[trail->tip->end / PAGE_TOKENS];
-    if (!runtime_restore(runtime, STORE_PAGES, number, cache->page_bytes, error)) {
+    if (!page_restore(runtime, number, cache->page_bytes, error)) {
         return false;
     }
     trail_share(&cache->tree, trail, next);
@@ -327,7 +330,7 @@ static bool restore_snapshot(Spill *spill, Page *page, const int32_t *tokens, in
     if (tree_snapshot(page, tail, length - page->end) != NULL) {
         return true;
     }
-    Entry entry = state_entry(spill, page->key, tail, length - page->end);
+    Entry entry = state_entry(spill, page->key, tail, length);
     Snapshot *snapshot = tree_take_snapshot(tree);
     if (!shelf_read(writer_shelf(spill->writer), &entry, snapshot->bytes, spill->runtime->pool)) {
         return false;

@@ -5,8 +5,8 @@
 //     root -- [system] -- [system] -+- [turn 1] -- [turn 2] *
 //                           *       +- [another conversation] *        * a snapshot
 //
-// A snapshot holds what pages cannot: the recurrent state at one token, and the page that was being filled.
-// It hangs from the last full page before that token.
+// A snapshot holds what pages cannot: the recurrent states and windows at one token, and the page that was
+// being filled. It hangs from the last full page before that token.
 //
 // A page is free, or private to one sequence, or in the tree. A sequence uses a whole path and lets go of it
 // from the tip, so the page that has been idle longest is always a leaf.

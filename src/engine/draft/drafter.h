@@ -2,8 +2,8 @@
 // its place, so a drafter can change how fast a reply comes and never what it says.
 #pragma once
 
-#include "backend/step.h"
 #include "engine/request.h"
+#include "models/stores.h"
 
 enum {
     MOST_GUESSES = TAPE_ROWS - 1 // a check's first row is the last token that was drawn
@@ -15,6 +15,8 @@ typedef struct DraftOrder {
     int slot;
     const int32_t *tokens; // the prompt and the reply so far: this is how a drafter learns what was kept
     int length;
+    const int32_t *pages; // the sequence's
+    int room; // the tokens that they hold; a drafter's own stores may be written from length - 1 up to here
     // A drafter that samples does so with these settings and this noise, and is then right whenever its
     // logits are close to the model's.
     const Request *request;
@@ -29,6 +31,15 @@ typedef struct Draft {
     float chances[MOST_GUESSES];
 } Draft;
 
+// What a drafter remembers of each sequence, on the model's back end. It goes into the memory plan and the
+// cache with the model's own: pages have the same numbers, and rings the same slots. After each of the
+// model's steps it must hold that step's rows. The drafter owns the arrays, and the engine fills `stores`.
+typedef struct DraftMemory {
+    const LayerMemory *layers; // pages or rings
+    int layer_count;
+    Store **stores;
+} DraftMemory;
+
 // A drafter extends this by placing it first in a struct of its own. Only the engine's thread calls it.
 typedef struct Drafter Drafter;
 struct Drafter {
@@ -37,5 +48,6 @@ struct Drafter {
     bool (*propose)(Drafter *drafter, const DraftOrder *orders, int count, Draft *drafts, Error *error);
     // May be NULL. Follows each of the model's steps, prompts too, while its taps hold the hidden states.
     bool (*observe)(Drafter *drafter, const Step *step, Error *error);
-    bool costly; // asking takes a part of a step's time, so it is asked only while that pays
+    DraftMemory memory; // may be zeroed
+    bool costly;        // asking takes a part of a step's time, so it is asked only while that pays
 };

@@ -36,9 +36,8 @@ bool guesser_init(Guesser *guesser, const Runtime *runtime, const DraftOptions *
     if (options->lookup) {
         guesser->drafters[guesser->drafter_count++] = &guesser->lookup;
     }
-    Drafter *second = options->drafter != NULL ? options->drafter : runtime->small_model;
-    if (second != NULL) {
-        guesser->drafters[guesser->drafter_count++] = second;
+    if (runtime->drafter != NULL) {
+        guesser->drafters[guesser->drafter_count++] = runtime->drafter;
     }
     guesser->checks_all = options->checks_all;
     guesser->limits = runtime->backend->options.limits;
@@ -129,6 +128,8 @@ static int write_orders(Guesser *guesser, int number, int count, int running_cou
             .slot = sequence->slot,
             .tokens = sequence->tokens,
             .length = sequence->length,
+            .pages = sequence->trail.pages,
+            .room = min_int(sequence->trail.count * PAGE_TOKENS, guesser->limits.context),
             .request = &sequence->request,
             .most = guess_room(guesser, sequence, running_count),
             .least_chance = guesser->checks_all ? 0 : (float)row_price(guesser, running_count),

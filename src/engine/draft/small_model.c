@@ -252,17 +252,19 @@ Drafter *small_model_load(const Checkpoint *checkpoint, Backend *backend, const 
         return NULL;
     }
     const ModelDescription *description = model_description(model);
+    StoreSet stores = model_stores(model);
     *small = (SmallModel){
         .base = {.propose = propose, .costly = true},
         .model = model,
         .limits = backend->options.limits,
         .vocabulary = description->vocabulary,
         .target_vocabulary = target->vocabulary,
-        .recurrent = model_state_size(description, backend) > 0,
+        .recurrent = stores_measure(&stores).state > 0,
         .cost = (float)description->weight_size / (float)target->weight_size,
         .window = min_int(backend->options.limits.context, WINDOW),
         .slot_count = slot_count,
     };
+    small->limits.rows = stores_longest_run(&stores);
     if (!make_room(small, error)) {
         small_model_free(&small->base);
         return NULL;
