@@ -113,15 +113,10 @@ Estimate estimate_product(Arithmetic arithmetic, const TwinMatrix *twin, int out
     return sum;
 }
 
-Estimate estimate_gated(Estimate gate, Estimate up) {
-    // Noise may carry the gate to where silu is steeper. Its slope never passes 1.1.
-    double reach = gate.value + 4 * sqrt(gate.variance);
-    double slope = fmin(1.1, sigmoid(reach) * (1 + fabs(reach)));
-    double value = silu(gate.value) * up.value;
-    // Where silu all but vanishes, a fast exp is right only beside 1.
-    double variance = square(slope) * gate.variance * (square(up.value) + up.variance) +
-                      square(silu(gate.value)) * up.variance + square(gate.value * up.value) * FUNCTION_NOISE;
-    return (Estimate){value, variance};
+Estimate estimate_gated(Activation activation, Estimate gate, Estimate up) {
+    Estimate opening = estimate_activation(activation, gate);
+    return (Estimate){opening.value * up.value, opening.variance * (square(up.value) + up.variance) +
+                                                    square(opening.value) * up.variance};
 }
 
 // In deviations.

@@ -57,8 +57,8 @@ void estimate_terms(Arithmetic arithmetic, Estimate *row, int width);
 Estimate estimate_product(Arithmetic arithmetic, const TwinMatrix *twin, int output, const Estimate *input,
                           double bias);
 
-// silu(gate) * up
-Estimate estimate_gated(Estimate gate, Estimate up);
+// activation(gate) * up
+Estimate estimate_gated(Activation activation, Estimate gate, Estimate up);
 
 // Fails if a value is far out.
 void assert_each_near(const Rig *rig, int row, const float *actual, const Estimate *expected, int width);

@@ -135,7 +135,7 @@ static void expect_row(const Rig *rig, const Layer *layer, int part_index, int32
     for (int output = 0; output < width; output++) {
         Estimate sum = expect_product(rig, part, output, inputs[part_index]);
         if (layer->shape.mode == MATMUL_GATE) {
-            sum = estimate_gated(sum, expect_product(rig, part + 1, output, inputs[1]));
+            sum = estimate_gated(layer->op.activation, sum, expect_product(rig, part + 1, output, inputs[1]));
         } else if (layer->shape.mode == MATMUL_ADD) {
             double residual = feed_entry(&part->residual, token)[output];
             sum.value += residual;

@@ -150,8 +150,17 @@ static Store *create_states(Backend *backend, DeltaShape shape, int slot_count, 
     return states;
 }
 
-static size_t free_memory(Backend *backend) {
+static Routing *create_routing(Backend *backend, ExpertShape shape, Error *error) {
+    Processor *processor = (Processor *)backend;
+    Routing *routing = take(processor, 1, sizeof *routing, error);
+    if (routing == NULL || !reserve(processor, cpu_experts_needs(processor, shape), error)) {
+        return NULL;
+    }
+    routing->shape = shape;
+    return routing;
+}
 
+static size_t free_memory(Backend *backend) {
     size_t memory = cpu_memory_size();
     return memory > backend->held_size ? memory - backend->held_size : 0;
 }
@@ -253,6 +262,7 @@ static const BackendOps OPS = {
     .tape_size = cpu_tape_size,
     .create_pages = create_pages,
     .create_states = create_states,
+    .create_routing = create_routing,
     .free_memory = free_memory,
     .begin = begin,
     .embed = embed,
@@ -260,6 +270,7 @@ static const BackendOps OPS = {
     .matmul = cpu_matmul,
     .attention = cpu_attention,
     .delta = cpu_delta,
+    .experts = cpu_experts,
     .convolve = cpu_convolve,
     .rank = cpu_rank,
     .sample = cpu_sample,

@@ -95,6 +95,9 @@ size_t cpu_tape_size(const Backend *backend, DeltaShape shape);
 Needs cpu_delta_needs(const Processor *processor, DeltaShape shape);
 void cpu_delta(Backend *backend, const DeltaOp *op);
 
+Needs cpu_experts_needs(const Processor *processor, ExpertShape shape);
+void cpu_experts(Backend *backend, const ExpertsOp *op);
+
 Needs cpu_sample_needs(int vocabulary_size);
 void cpu_sample(Backend *backend, const Rows *logits);
 
