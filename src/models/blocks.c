@@ -26,7 +26,17 @@ Stream stream_load(Loader *loader) {
     stream.key = load_rows(loader, ROWS_VALUES, key_width(config));
     stream.value = load_rows(loader, ROWS_VALUES, key_width(config));
     stream.attended = load_rows(loader, ROWS_OPERAND, attended_width(config));
-    stream.activated = load_rows(loader, ROWS_OPERAND, config->feed_forward_size);
+    if (config->feed_forward_size > 0) {
+        stream.activated = load_rows(loader, ROWS_OPERAND, config->feed_forward_size);
+    }
+    if (config->experts.count > 0) {
+        stream.routing = load_routing(loader);
+        stream.scores = load_rows(loader, ROWS_VALUES, config->experts.count);
+    }
+    if (config->experts.count > 0 && config->feed_forward_size > 0) {
+        stream.shared = load_rows(loader, ROWS_VALUES, config->hidden_size);
+        stream.shared_score = load_rows(loader, ROWS_VALUES, 1);
+    }
     return stream;
 }
 
@@ -85,26 +95,87 @@ void attention_run(const Attention *attention, const Stream *stream, Store *page
     stream_add(stream, attention->output, stream->attended);
 }
 
-FeedForward feed_forward_load(Loader *loader) {
+// The roles of up and down follow the gate's.
+static GatedUnit gated_unit_load(Loader *loader, Role gate, int width) {
     int hidden = loader->config->hidden_size;
-    int width = loader->config->feed_forward_size;
     bool biased = loader->config->feed_forward_bias;
+    GatedUnit unit = {.gate = load_linear(loader, gate, width, hidden, biased)};
+    unit.up = load_linear(loader, gate + 1, width, hidden, biased);
+    unit.down = load_linear(loader, gate + 2, hidden, width, biased);
+    return unit;
+}
+
+FeedForward feed_forward_load(Loader *loader) {
+    const Config *config = loader->config;
+    int hidden = config->hidden_size;
     FeedForward feed_forward = {.norm = load_norm(loader, ROLE_FEED_FORWARD_NORM, hidden)};
-    feed_forward.gate = load_linear(loader, ROLE_GATE, width, hidden, biased);
-    feed_forward.up = load_linear(loader, ROLE_UP, width, hidden, biased);
-    feed_forward.down = load_linear(loader, ROLE_DOWN, hidden, width, biased);
+    if (config->experts.count == 0) {
+        feed_forward.unit = gated_unit_load(loader, ROLE_GATE, config->feed_forward_size);
+        return feed_forward;
+    }
+    feed_forward.router = load_matrix(loader, ROLE_ROUTER, config->experts.count, hidden);
+    feed_forward.experts = load_experts(loader);
+    if (config->feed_forward_size > 0) {
+        feed_forward.shared_score = load_matrix(loader, ROLE_SHARED_SCORE, 1, hidden);
+        feed_forward.unit = gated_unit_load(loader, ROLE_SHARED_GATE, config->feed_forward_size);
+    }
     return feed_forward;
 }
 
-void feed_forward_run(const FeedForward *feed_forward, const Stream *stream) {
-    MatmulOp activate = {
+static void activate(const FeedForward *feed_forward, const Stream *stream) {
+    MatmulOp op = {
         .input = stream->hidden,
         .norm = feed_forward->norm,
         .mode = MATMUL_GATE,
         .part_count = 2,
-        .parts = {project(feed_forward->gate, stream->activated),
-                  project(feed_forward->up, stream->activated)},
+        .parts = {project(feed_forward->unit.gate, stream->activated),
+                  project(feed_forward->unit.up, stream->activated)},
     };
-    stream->backend->ops->matmul(stream->backend, &activate);
-    stream_add(stream, feed_forward->down, stream->activated);
+    stream->backend->ops->matmul(stream->backend, &op);
+}
+
+static void mixture_run(const FeedForward *feed_forward, const Stream *stream) {
+    Backend *backend = stream->backend;
+    MatmulOp score = {
+        .input = stream->hidden,
+        .norm = feed_forward->norm,
+        .mode = MATMUL_STORE,
+        .part_count = stream->shared ? 2 : 1,
+        .parts = {{.matrix = feed_forward->router, .output = stream->scores},
+                  {.matrix = feed_forward->shared_score, .output = stream->shared_score}},
+    };
+    MatmulOp share = {
+        .input = stream->activated,
+        .mode = MATMUL_STORE,
+        .part_count = 1,
+        .parts = {project(feed_forward->unit.down, stream->shared)},
+    };
+    ExpertsOp mix = {
+        .routing = stream->routing,
+        .input = stream->hidden,
+        .norm = feed_forward->norm,
+        .scores = stream->scores,
+        .activation = ACTIVATION_SILU,
+        .gate = feed_forward->experts.gate,
+        .up = feed_forward->experts.up,
+        .down = feed_forward->experts.down,
+        .shared = stream->shared,
+        .shared_score = stream->shared_score,
+        .output = stream->hidden,
+    };
+    backend->ops->matmul(backend, &score);
+    if (stream->shared) {
+        activate(feed_forward, stream);
+        backend->ops->matmul(backend, &share);
+    }
+    backend->ops->experts(backend, &mix);
+}
+
+void feed_forward_run(const FeedForward *feed_forward, const Stream *stream) {
+    if (feed_forward->router) {
+        mixture_run(feed_forward, stream);
+        return;
+    }
+    activate(feed_forward, stream);
+    stream_add(stream, feed_forward->unit.down, stream->activated);
 }

@@ -14,6 +14,11 @@ typedef struct Stream {
     Rows *value;
     Rows *attended;
     Rows *activated;
+    // In a mixture of experts.
+    Routing *routing;
+    Rows *scores;
+    Rows *shared;
+    Rows *shared_score;
 } Stream;
 
 Stream stream_load(Loader *loader);
@@ -34,12 +39,21 @@ typedef struct Attention {
 Attention attention_load(Loader *loader);
 void attention_run(const Attention *attention, const Stream *stream, Store *pages);
 
-// down(silu(gate(x)) * up(x))
-typedef struct FeedForward {
-    Norm norm;
+// down(activation(gate(x)) * up(x))
+typedef struct GatedUnit {
     Linear gate;
     Linear up;
     Linear down;
+} GatedUnit;
+
+// One gated unit, or a mixture of experts as the configuration says. In a mixture the unit, if there is one,
+// is the expert that all rows share.
+typedef struct FeedForward {
+    Norm norm;
+    GatedUnit unit;
+    const Matrix *router;
+    const Matrix *shared_score;
+    Experts experts;
 } FeedForward;
 
 FeedForward feed_forward_load(Loader *loader);

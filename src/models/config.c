@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+
 enum {
     WIDTH_UNIT = 32, // activations are quantized in blocks of this many
     MAX_WIDTH = 1 << 18,
@@ -25,7 +27,7 @@ int config_read_grouped_heads(Settings *settings, Key key, int group_count) {
     return heads;
 }
 
-static int read_width(Settings *settings, Key key) {
+int config_read_width(Settings *settings, Key key) {
     int width = settings_integer(settings, key, 1, MAX_WIDTH);
     if (width % WIDTH_UNIT != 0) {
         settings_refuse(settings, key, ERROR_UNSUPPORTED, "is %d, and Dunlin needs a multiple of %d", width,
@@ -65,11 +67,6 @@ static int read_layer_count(Settings *settings) {
 
 // Such a file could have every tensor that loading asks for, and would then answer with nonsense.
 static void refuse_other_arithmetic(Settings *settings) {
-    Key experts = KEY("num_experts", "expert_count");
-    if (settings_integer_or(settings, experts, 0, 0, MAX_WIDTH) > 0) {
-        settings_refuse(settings, experts, ERROR_UNSUPPORTED,
-                        "makes this a mixture of experts, which Dunlin cannot run");
-    }
     Key magnitude = KEY(NULL, "rope.scaling.attn_factor");
     if (settings_number_or(settings, magnitude, 1, 0, 1e3) != 1) {
         settings_refuse(settings, magnitude, ERROR_UNSUPPORTED,
@@ -82,16 +79,45 @@ static void refuse_other_arithmetic(Settings *settings) {
     config_require_silu(settings, KEY("hidden_act", NULL));
 }
 
-void config_read(Settings *settings, double rotary_share, Config *config) {
+static void read_common(Settings *settings, double rotary_share, Config *config) {
     *config = (Config){0};
     refuse_other_arithmetic(settings);
     // GGUF need not say, and the embedding's shape then does.
     config->vocabulary = settings_integer_or(settings, KEY("vocab_size", "vocab_size"), 0, 1, MAX_VOCABULARY);
-    config->hidden_size = read_width(settings, KEY("hidden_size", "embedding_length"));
-    config->feed_forward_size = read_width(settings, KEY("intermediate_size", "feed_forward_length"));
+    config->hidden_size = config_read_width(settings, KEY("hidden_size", "embedding_length"));
     config->layer_count = read_layer_count(settings);
     config->epsilon = (float)settings_number_or(
         settings, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"), 1e-6, 1e-30, 1);
     config->attention = read_attention(settings, config->hidden_size);
     rotary_read(settings, config->attention.head_size, rotary_share, &config->rotary);
+}
+
+// transformers has written the count under two names.
+static Key expert_count_key(const Settings *settings) {
+    Key local = KEY("num_local_experts", NULL);
+    return settings_has(settings, local) ? local : KEY("num_experts", "expert_count");
+}
+
+void config_read(Settings *settings, double rotary_share, Config *config) {
+    Key experts = expert_count_key(settings);
+    if (settings_integer_or(settings, experts, 0, 0, MAX_WIDTH) > 0) {
+        settings_refuse(settings, experts, ERROR_UNSUPPORTED,
+                        "makes this a mixture of experts, which Dunlin cannot run in this family");
+    }
+    read_common(settings, rotary_share, config);
+    config->feed_forward_size = config_read_width(settings, KEY("intermediate_size", "feed_forward_length"));
+}
+
+static ExpertShape read_experts(Settings *settings, Key used, int hidden_size) {
+    ExpertShape shape = {.hidden_size = hidden_size};
+    shape.count = settings_integer(settings, expert_count_key(settings), 1, MOST_EXPERTS);
+    shape.used = settings_integer(settings, used, 1, min_int(shape.count, MOST_USED_EXPERTS));
+    shape.width = config_read_width(settings, KEY("moe_intermediate_size", "expert_feed_forward_length"));
+    return shape;
+}
+
+void config_read_mixture(Settings *settings, double rotary_share, Config *config) {
+    read_common(settings, rotary_share, config);
+    config->experts =
+        read_experts(settings, KEY("num_experts_per_tok", "expert_used_count"), config->hidden_size);
 }

@@ -13,7 +13,8 @@ enum {
 typedef struct Config {
     int vocabulary;
     int hidden_size;
-    int feed_forward_size;
+    int feed_forward_size; // beside experts, that of the one which all rows share, or 0
+    ExpertShape experts;   // none in a dense model
     int layer_count;
     float epsilon;
     AttentionShape attention;
@@ -32,8 +33,15 @@ typedef struct Config {
 // Reads what all families have. `rotary_share` is the part of a head that turns if the file does not say.
 void config_read(Settings *settings, double rotary_share, Config *config);
 
+// The same where experts take the place of the feed-forward block. A family that has a shared one reads its
+// size.
+void config_read_mixture(Settings *settings, double rotary_share, Config *config);
+
 // Refuses any activation but SiLU.
 void config_require_silu(Settings *settings, Key key);
 
 // Reads a number of heads that must be a multiple of `group_count`.
 int config_read_grouped_heads(Settings *settings, Key key, int group_count);
+
+// Reads a size of activations, which must be whole blocks.
+int config_read_width(Settings *settings, Key key);

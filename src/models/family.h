@@ -19,6 +19,8 @@ typedef struct Family {
 } Family;
 
 extern const Family FAMILY_QWEN3_5;
+extern const Family FAMILY_QWEN3_5_MOE;
 extern const Family FAMILY_QWEN3;
+extern const Family FAMILY_QWEN3_MOE;
 extern const Family FAMILY_QWEN2;
 extern const Family FAMILY_LLAMA;

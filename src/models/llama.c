@@ -1,5 +1,5 @@
-// Llama, the plain transformer, and two families that differ from it by one thing each: Qwen2 has biases on
-// its queries, keys and values, and Qwen3 norms each query and key head.
+// Llama, the plain transformer, and the families that differ from it by one thing each: Qwen2 has biases on
+// its queries, keys and values, Qwen3 norms each query and key head, and Qwen3-MoE is Qwen3 with experts.
 //
 //     x += attention(norm(x))
 //     x += feed_forward(norm(x))
@@ -24,8 +24,7 @@ static void run_layer(const void *memory, int index, const Stream *stream, Store
     feed_forward_run(&layers[index].feed_forward, stream);
 }
 
-static void configure_plain(Settings *settings, Config *config) {
-    config_read(settings, 1, config);
+static void configure_attention(Settings *settings, Config *config) {
     if (2 * config->rotary.pairs != config->attention.head_size) {
         settings_refuse(settings, KEY("partial_rotary_factor", "rope.dimension_count"), ERROR_UNSUPPORTED,
                         "turns part of a head, and this family turns all of it");
@@ -40,19 +39,33 @@ static void configure_plain(Settings *settings, Config *config) {
 }
 
 static void configure_llama(Settings *settings, Config *config) {
-    configure_plain(settings, config);
+    config_read(settings, 1, config);
+    configure_attention(settings, config);
     config->feed_forward_bias = settings_flag_or(settings, KEY("mlp_bias", NULL), false);
 }
 
 static void configure_qwen2(Settings *settings, Config *config) {
-    configure_plain(settings, config);
+    config_read(settings, 1, config);
+    configure_attention(settings, config);
     config->attention_bias = true;
     config->output_bias = false;
 }
 
 static void configure_qwen3(Settings *settings, Config *config) {
-    configure_plain(settings, config);
+    config_read(settings, 1, config);
+    configure_attention(settings, config);
     config->head_norms = true;
+}
+
+static void configure_qwen3_moe(Settings *settings, Config *config) {
+    config_read_mixture(settings, 1, config);
+    configure_attention(settings, config);
+    config->head_norms = true;
+    Key normalized = KEY("norm_topk_prob", "expert_weights_norm");
+    if (!settings_flag_or(settings, normalized, settings->metadata != NULL)) {
+        settings_refuse(settings, normalized, ERROR_UNSUPPORTED,
+                        "is not true, and Dunlin runs only experts whose weights add up to 1");
+    }
 }
 
 const Family FAMILY_LLAMA = {
@@ -79,6 +92,15 @@ const Family FAMILY_QWEN3 = {
     .architecture = "qwen3",
     .layers_size = MODEL_MAX_LAYERS * sizeof(Layer),
     .configure = configure_qwen3,
+    .load = load,
+    .run_layer = run_layer,
+};
+
+const Family FAMILY_QWEN3_MOE = {
+    .name = "qwen3_moe",
+    .architecture = "qwen3moe",
+    .layers_size = MODEL_MAX_LAYERS * sizeof(Layer),
+    .configure = configure_qwen3_moe,
     .load = load,
     .run_layer = run_layer,
 };

@@ -1,5 +1,3 @@
-#include "models/loader.h"
-
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "models/loader_internal.h"
 
 // ---- Names ----
 
@@ -41,6 +40,11 @@ static const RoleNames ROLE_NAMES[ROLE_COUNT] = {
     [ROLE_GATE] = {"mlp.gate_proj", "ffn_gate", false},
     [ROLE_UP] = {"mlp.up_proj", "ffn_up", false},
     [ROLE_DOWN] = {"mlp.down_proj", "ffn_down", false},
+    [ROLE_ROUTER] = {"mlp.gate", "ffn_gate_inp", false},
+    [ROLE_SHARED_SCORE] = {"mlp.shared_expert_gate", "ffn_gate_inp_shexp", false},
+    [ROLE_SHARED_GATE] = {"mlp.shared_expert.gate_proj", "ffn_gate_shexp", false},
+    [ROLE_SHARED_UP] = {"mlp.shared_expert.up_proj", "ffn_up_shexp", false},
+    [ROLE_SHARED_DOWN] = {"mlp.shared_expert.down_proj", "ffn_down_shexp", false},
 };
 
 // Where safetensors keep the language model: alone, beside a vision tower, and as MLX moves it.
@@ -53,21 +57,25 @@ static const struct {
     {"language_model.model.", "language_model."},
 };
 
-typedef struct Name {
-    char text[128];
-} Name;
+Name loader_layer_name(const Loader *loader, const char *stem, const char *suffix) {
+    const char *layers = loader->gguf ? "blk" : "layers";
+    Name name;
+    snprintf(name.text, sizeof name.text, "%s%s.%d.%s%s", loader->body_prefix, layers, loader->layer, stem,
+             suffix);
+    return name;
+}
 
 static Name name_with(const Loader *loader, Role role, const char *suffix) {
     const char *stem = loader->gguf ? ROLE_NAMES[role].gguf : ROLE_NAMES[role].safetensors;
     if (role == ROLE_FEED_FORWARD_NORM && loader->quirks.post_attention_norm) {
         stem = "post_attention_norm";
     }
-    const char *prefix = role == ROLE_HEAD ? loader->head_prefix : loader->body_prefix;
-    Name name = {""};
     if (stem && role >= ROLE_MIXER_NORM) {
-        const char *layers = loader->gguf ? "blk" : "layers";
-        snprintf(name.text, sizeof name.text, "%s%s.%d.%s%s", prefix, layers, loader->layer, stem, suffix);
-    } else if (stem) {
+        return loader_layer_name(loader, stem, suffix);
+    }
+    Name name = {""};
+    if (stem) {
+        const char *prefix = role == ROLE_HEAD ? loader->head_prefix : loader->body_prefix;
         snprintf(name.text, sizeof name.text, "%s%s%s", prefix, stem, suffix);
     }
     return name;
@@ -137,11 +145,6 @@ Loader loader_open(const Checkpoint *checkpoint, const Config *config, Quirks qu
 
 // ---- Checking ----
 
-typedef struct Shape {
-    int rank;
-    int sizes[TENSOR_MAX_RANK];
-} Shape;
-
 // Formats differ in where they put dimensions of 1, and those do not move any value.
 static Shape squeezed(const int *sizes, int rank) {
     Shape shape = {0};
@@ -181,8 +184,7 @@ static bool check(const Tensor *tensor, const char *name, Shape wanted, Error *e
     return true;
 }
 
-// Checks a tensor and counts it. NULL on failure.
-static const Tensor *take(Loader *loader, const char *name, Shape shape) {
+const Tensor *loader_take(Loader *loader, const char *name, Shape shape) {
     const Tensor *tensor = checkpoint_find(loader->checkpoint, name);
     if (loader->failed || !check(tensor, name, shape, loader->error)) {
         loader->failed = true;
@@ -191,12 +193,6 @@ static const Tensor *take(Loader *loader, const char *name, Shape shape) {
     loader->parameter_count += (size_t)tensor->weights.rows * (size_t)tensor->weights.columns;
     loader->weight_size += weights_size(&tensor->weights);
     return tensor;
-}
-
-// Passes on what a fallible call made, and notes if that is nothing.
-static void *made(Loader *loader, void *object) {
-    loader->failed = loader->failed || !object;
-    return object;
 }
 
 // ---- Matrices ----
@@ -215,6 +211,12 @@ static int32_t adjacent_pair_row(const Config *config, int row) {
     return row - dimension + 2 * (dimension % pairs) + dimension / pairs;
 }
 
+const Matrix *loader_place(Loader *loader, const Weights *weights, const int32_t *row_order) {
+    Matrix *matrix = loader->backend->ops->create_matrix(loader->backend, weights, row_order, loader->error);
+    checkpoint_release(loader->checkpoint, weights);
+    return made(loader, matrix);
+}
+
 static const Matrix *create_matrix(Loader *loader, Role role, const Weights *weights) {
     int32_t *order = NULL;
     if (has_adjacent_pairs(loader, role)) {
@@ -226,15 +228,14 @@ static const Matrix *create_matrix(Loader *loader, Role role, const Weights *wei
             order[row] = adjacent_pair_row(loader->config, row);
         }
     }
-    Matrix *matrix = loader->backend->ops->create_matrix(loader->backend, weights, order, loader->error);
+    const Matrix *matrix = loader_place(loader, weights, order);
     free(order);
-    checkpoint_release(loader->checkpoint, weights);
-    return made(loader, matrix);
+    return matrix;
 }
 
 const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
     Name name = name_of(loader, role);
-    if (!take(loader, name.text, (Shape){2, {rows, columns}})) {
+    if (!loader_take(loader, name.text, (Shape){2, {rows, columns}})) {
         return NULL;
     }
     const Weights *weights = checkpoint_matrix(loader->checkpoint, name.text, rows, columns, loader->error);
@@ -246,7 +247,7 @@ const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
 
 // The caller frees the result. NULL on failure, and when the loader only checks.
 static float *read_floats(Loader *loader, const char *name, Shape shape) {
-    const Tensor *tensor = take(loader, name, shape);
+    const Tensor *tensor = loader_take(loader, name, shape);
     if (!tensor || !loader->backend) {
         return NULL;
     }

@@ -34,6 +34,11 @@ typedef enum Role {
     ROLE_GATE,
     ROLE_UP,
     ROLE_DOWN,
+    ROLE_ROUTER,
+    ROLE_SHARED_SCORE,
+    ROLE_SHARED_GATE,
+    ROLE_SHARED_UP,
+    ROLE_SHARED_DOWN,
     ROLE_COUNT,
 } Role;
 
@@ -68,6 +73,13 @@ typedef struct Linear {
     const Vector *bias;
 } Linear;
 
+// A layer's experts, as ExpertsOp has them.
+typedef struct Experts {
+    const Matrix *gate;
+    const Matrix *up;
+    const Matrix *down;
+} Experts;
+
 Loader loader_open(const Checkpoint *checkpoint, const Config *config, Quirks quirks, Backend *backend,
                    Error *error);
 
@@ -81,5 +93,7 @@ Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_
 Norm load_norm(Loader *loader, Role role, int length);
 const Vector *load_vector(Loader *loader, Role role, int length);
 const Vector *load_taps(Loader *loader, int channels);
+Experts load_experts(Loader *loader);
+Routing *load_routing(Loader *loader);
 Rope load_rope(Loader *loader);
 Rows *load_rows(Loader *loader, RowsKind kind, int width);

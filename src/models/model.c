@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "models/family.h"
@@ -27,7 +28,9 @@ struct Model {
 
 // ---- Describing and loading ----
 
-static const Family *const FAMILIES[] = {&FAMILY_QWEN3_5, &FAMILY_QWEN3, &FAMILY_QWEN2, &FAMILY_LLAMA};
+static const Family *const FAMILIES[] = {
+    &FAMILY_QWEN3_5, &FAMILY_QWEN3_5_MOE, &FAMILY_QWEN3, &FAMILY_QWEN3_MOE, &FAMILY_QWEN2, &FAMILY_LLAMA,
+};
 
 static bool is_of_family(const Settings *settings, const Family *family) {
     if (settings->metadata) {
@@ -36,6 +39,17 @@ static bool is_of_family(const Settings *settings, const Family *family) {
     size_t length = strlen(family->name);
     return strncmp(settings->family, family->name, length) == 0 &&
            (settings->family[length] == '\0' || strcmp(settings->family + length, "_text") == 0);
+}
+
+static bool refuse_family(const char *name, Error *error) {
+    Buffer known = {0};
+    for (size_t index = 0; index < COUNT_OF(FAMILIES); index++) {
+        buffer_printf(&known, index > 0 ? ", %s" : "%s", FAMILIES[index]->name);
+    }
+    error_write(error, ERROR_UNSUPPORTED, "the model's family is \"%.64s\", and Dunlin runs %s", name,
+                buffer_text(&known));
+    buffer_free(&known);
+    return false;
 }
 
 static bool configure(Model *model, const Checkpoint *checkpoint, Error *error) {
@@ -49,9 +63,7 @@ static bool configure(Model *model, const Checkpoint *checkpoint, Error *error) 
         }
     }
     if (!model->family) {
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "the model's family is \"%.64s\", and Dunlin runs qwen3_5, qwen3, qwen2 and llama",
-                         settings.family);
+        return refuse_family(settings.family, error);
     }
     model->family->configure(&settings, &model->config);
     if (settings.failed) {
@@ -76,6 +88,7 @@ static void describe(Model *model, const Loader *loader) {
         .trained_context = config->rotary.context,
         .parameter_count = loader->parameter_count,
         .weight_size = loader->weight_size,
+        .experts = config->experts,
         .layer_count = config->layer_count,
     };
     for (int layer = 0; layer < config->layer_count; layer++) {

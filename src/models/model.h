@@ -17,12 +17,13 @@ enum {
 
 // A plain value that owns nothing.
 typedef struct ModelDescription {
-    const char *family; // static: "qwen3_5", "qwen3", "qwen2" or "llama"
+    const char *family; // static: as `model_type` has it, such as "qwen3_5"
     int vocabulary;     // logits to a row; the tokenizer may know fewer tokens
     int hidden_size;    // floats to an embedding
     int trained_context;
     size_t parameter_count; // of the tensors that loading takes: no vision tower, a tied embedding once
     size_t weight_size;     // the bytes of those tensors, as the checkpoint holds them
+    ExpertShape experts;    // of each layer; none in a dense model
     int layer_count;
     LayerMemory layers[MODEL_MAX_LAYERS];
 } ModelDescription;

@@ -2,7 +2,7 @@
 // fixed size. The others, as a rule every fourth, use gated attention and keep keys and values.
 //
 //     x += delta_net(norm(x))  or  attention(norm(x))
-//     x += feed_forward(norm(x))
+//     x += feed_forward(norm(x))  or  experts(norm(x)), one of which all tokens share
 #include "models/family.h"
 
 typedef struct DeltaNet {
@@ -148,6 +148,8 @@ static void load(Loader *loader, void *memory) {
 
 // ---- Settings ----
 
+static const double ROTARY_SHARE = 0.25;
+
 static DeltaShape read_delta_shape(Settings *settings) {
     Key value_heads = KEY("linear_num_value_heads", "ssm.time_step_rank");
     Key key_size = KEY("linear_key_head_dim", "ssm.state_size");
@@ -189,8 +191,7 @@ static void read_layer_kinds(Settings *settings, Config *config) {
     }
 }
 
-static void configure(Settings *settings, Config *config) {
-    config_read(settings, 0.25, config);
+static void configure_mixers(Settings *settings, Config *config) {
     config->head_norms = true;
     config->attention_gate = true;
     config->attention_bias = settings_flag_or(settings, KEY("attention_bias", NULL), false);
@@ -206,12 +207,35 @@ static void configure(Settings *settings, Config *config) {
     rotary_interleave_axes(&config->rotary, sections);
 }
 
+static void configure_dense(Settings *settings, Config *config) {
+    config_read(settings, ROTARY_SHARE, config);
+    configure_mixers(settings, config);
+}
+
+static void configure_mixture(Settings *settings, Config *config) {
+    config_read_mixture(settings, ROTARY_SHARE, config);
+    configure_mixers(settings, config);
+    config->feed_forward_size = config_read_width(
+        settings, KEY("shared_expert_intermediate_size", "expert_shared_feed_forward_length"));
+}
+
 const Family FAMILY_QWEN3_5 = {
     .name = "qwen3_5",
     .architecture = "qwen35",
     .quirks = {.centred_norms = true, .post_attention_norm = true},
     .layers_size = sizeof(Hybrid),
-    .configure = configure,
+    .configure = configure_dense,
+    .load = load,
+    .run_layer = run_layer,
+    .replay_layer = replay_layer,
+};
+
+const Family FAMILY_QWEN3_5_MOE = {
+    .name = "qwen3_5_moe",
+    .architecture = "qwen35moe",
+    .quirks = {.centred_norms = true, .post_attention_norm = true},
+    .layers_size = sizeof(Hybrid),
+    .configure = configure_mixture,
     .load = load,
     .run_layer = run_layer,
     .replay_layer = replay_layer,

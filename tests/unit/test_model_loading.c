@@ -138,7 +138,7 @@ static void test_bad_settings_are_named(void **state) {
     } CASES[] = {
         {"llama", "model_type", "\"mamba\"", ERROR_UNSUPPORTED, "family is \"mamba\""},
         {"llama", "model_type", "7", ERROR_INVALID, "model_type must name"},
-        {"qwen3_5", "model_type", "\"qwen3_5_moe\"", ERROR_UNSUPPORTED, "family is \"qwen3_5_moe\""},
+        {"qwen3_5", "model_type", "\"qwen3_5_moe\"", ERROR_INVALID, "num_experts is missing"},
         {"llama", "text_config", "[]", ERROR_INVALID, "text_config must be an object"},
         {"llama", "hidden_size", "null", ERROR_INVALID, "hidden_size is missing"},
         {"llama", "hidden_size", "\"64\"", ERROR_INVALID, "hidden_size must be a number"},

@@ -55,6 +55,23 @@ static WeightType deal_ud_q4_k_m(Role role, int turn) {
     return TYPES[index];
 }
 
+// In Unsloth's Qwen3.6-35B-A3B the routed experts are nine tenths of the bytes, and little else is squeezed.
+static WeightType deal_ud_mixture(Role role) {
+    switch (role) {
+    case ROLE_GATE:
+    case ROLE_UP:
+        return WEIGHT_Q4_K;
+    case ROLE_DOWN:
+        return WEIGHT_Q5_K;
+    case ROLE_HEAD:
+        return WEIGHT_Q6_K;
+    case ROLE_DELTA_RATES:
+        return WEIGHT_F32;
+    default:
+        return WEIGHT_Q8_0;
+    }
+}
+
 static WeightType fall_back(WeightType type) {
     switch (type) {
     case WEIGHT_IQ4_XS:
@@ -75,7 +92,7 @@ WeightType mix_deal(Mix *mix, const Shape *shape, Role role, int layer, int colu
     if (mix->kind == MIX_Q4_K_M) {
         type = deal_q4_k_m(role, layer, shape->layers);
     } else if (mix->kind == MIX_UD_Q4_K_M) {
-        type = deal_ud_q4_k_m(role, mix->dealt_to[role]);
+        type = shape->experts > 0 ? deal_ud_mixture(role) : deal_ud_q4_k_m(role, mix->dealt_to[role]);
     } else if (mix->kind == MIX_EVERY) {
         type = (WeightType)(WEIGHT_Q8_0 + mix->dealt % (WEIGHT_IQ4_XS - WEIGHT_Q8_0 + 1));
     }

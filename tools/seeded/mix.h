@@ -17,7 +17,8 @@ typedef enum Role {
     ROLE_DELTA_OUT,
     ROLE_GATE,
     ROLE_UP,
-    ROLE_DOWN,
+    ROLE_DOWN, // these three are the routed experts' in a mixture
+    ROLE_SHARED_EXPERT,
     ROLE_COUNT,
 } Role;
 

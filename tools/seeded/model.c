@@ -20,6 +20,13 @@ enum {
 static const char *const ARCHITECTURES[] = {
     [FAMILY_LLAMA] = "llama", [FAMILY_QWEN2] = "qwen2", [FAMILY_QWEN3] = "qwen3", [FAMILY_QWEN35] = "qwen35"};
 
+static const char *const MIXTURE_ARCHITECTURES[] = {
+    [FAMILY_QWEN3] = "qwen3moe", [FAMILY_QWEN35] = "qwen35moe"};
+
+static const char *architecture(const Shape *shape) {
+    return (shape->experts > 0 ? MIXTURE_ARCHITECTURES : ARCHITECTURES)[shape->family];
+}
+
 // How one tensor's values are drawn.
 typedef struct Draw {
     WeightType type;
@@ -43,7 +50,7 @@ typedef struct Plan {
 
 // Borrowed until the next name is made.
 static const char *family_key(Plan *plan, const char *ending) {
-    (void)snprintf(plan->name, sizeof plan->name, "%s.%s", ARCHITECTURES[plan->shape->family], ending);
+    (void)snprintf(plan->name, sizeof plan->name, "%s.%s", architecture(plan->shape), ending);
     return plan->name;
 }
 
@@ -67,10 +74,20 @@ static void put_hybrid_keys(Plan *plan) {
     }
 }
 
+static void put_mixture_keys(Plan *plan) {
+    const Shape *shape = plan->shape;
+    put_size(plan, "expert_count", shape->experts);
+    put_size(plan, "expert_used_count", shape->used_experts);
+    put_size(plan, "expert_feed_forward_length", shape->feed_forward);
+    if (shape->family == FAMILY_QWEN35) {
+        put_size(plan, "expert_shared_feed_forward_length", shape->feed_forward);
+    }
+}
+
 static void put_keys(Plan *plan) {
     const Shape *shape = plan->shape;
     GgufWriter *writer = &plan->writer;
-    gguf_put_text(writer, "general.architecture", ARCHITECTURES[shape->family]);
+    gguf_put_text(writer, "general.architecture", architecture(shape));
     (void)snprintf(plan->name, sizeof plan->name, "%s (seeded weights)", shape->name);
     gguf_put_text(writer, "general.name", plan->name);
     gguf_put_integer(writer, "general.quantization_version", GGUF_U32, 2);
@@ -80,7 +97,11 @@ static void put_keys(Plan *plan) {
     put_size(plan, "block_count", shape->layers);
     put_size(plan, "context_length", shape->context);
     put_size(plan, "embedding_length", shape->hidden);
-    put_size(plan, "feed_forward_length", shape->feed_forward);
+    if (shape->experts > 0) {
+        put_mixture_keys(plan);
+    } else {
+        put_size(plan, "feed_forward_length", shape->feed_forward);
+    }
     put_size(plan, "attention.head_count", shape->heads);
     put_size(plan, "attention.head_count_kv", shape->kv_heads);
     put_size(plan, "attention.key_length", shape->head_size);
@@ -96,24 +117,32 @@ static void put_keys(Plan *plan) {
 
 // ---- Tensors ----
 
-// No rows make a vector.
-static void put_tensor(Plan *plan, const char *name, int rows, Draw draw) {
+// No rows make a vector, and experts make a stack of matrices.
+static void put_stack(Plan *plan, const char *name, int experts, int rows, Draw draw) {
     if (plan->layer != NO_LAYER) {
         (void)snprintf(plan->name, sizeof plan->name, "blk.%d.%s", plan->layer, name);
         name = plan->name;
     }
-    int shape[] = {rows, draw.columns};
-    gguf_put_tensor(&plan->writer, name, draw.type, rows > 0 ? 2 : 1, rows > 0 ? shape : shape + 1);
+    int shape[] = {experts, rows, draw.columns};
+    int rank = 1 + (rows > 0) + (experts > 0);
+    gguf_put_tensor(&plan->writer, name, draw.type, rank, shape + COUNT_OF(shape) - rank);
     buffer_append(&plan->draws, &draw, sizeof draw);
 }
 
-static void put_matrix(Plan *plan, const char *name, Role role, int rows, int columns) {
+static void put_tensor(Plan *plan, const char *name, int rows, Draw draw) {
+    put_stack(plan, name, 0, rows, draw);
+}
+
+static Draw deal_matrix(Plan *plan, Role role, int columns) {
     // Logits with a deviation of 3 give distributions that are neither flat nor certain.
     float gain = role == ROLE_HEAD ? 3.0F : 1.0F;
-    Draw draw = {.type = mix_deal(&plan->mix, plan->shape, role, plan->layer, columns),
-                 .columns = columns,
-                 .deviation = gain / sqrtf((float)columns)};
-    put_tensor(plan, name, rows, draw);
+    return (Draw){.type = mix_deal(&plan->mix, plan->shape, role, plan->layer, columns),
+                  .columns = columns,
+                  .deviation = gain / sqrtf((float)columns)};
+}
+
+static void put_matrix(Plan *plan, const char *name, Role role, int rows, int columns) {
+    put_tensor(plan, name, rows, deal_matrix(plan, role, columns));
 }
 
 static void put_vector(Plan *plan, const char *name, int count, float mean, float deviation) {
@@ -160,6 +189,23 @@ static void put_delta_net(Plan *plan) {
     put_matrix(plan, "ssm_out.weight", ROLE_DELTA_OUT, shape->hidden, value_size);
 }
 
+static void put_mixture(Plan *plan) {
+    const Shape *shape = plan->shape;
+    int hidden = shape->hidden;
+    int width = shape->feed_forward;
+    Draw scores = {.columns = hidden, .deviation = 1 / sqrtf((float)hidden)};
+    put_tensor(plan, "ffn_gate_inp.weight", shape->experts, scores);
+    put_stack(plan, "ffn_gate_exps.weight", shape->experts, width, deal_matrix(plan, ROLE_GATE, hidden));
+    put_stack(plan, "ffn_up_exps.weight", shape->experts, width, deal_matrix(plan, ROLE_UP, hidden));
+    put_stack(plan, "ffn_down_exps.weight", shape->experts, hidden, deal_matrix(plan, ROLE_DOWN, width));
+    if (shape->family == FAMILY_QWEN35) {
+        put_tensor(plan, "ffn_gate_inp_shexp.weight", 0, scores);
+        put_matrix(plan, "ffn_gate_shexp.weight", ROLE_SHARED_EXPERT, width, hidden);
+        put_matrix(plan, "ffn_up_shexp.weight", ROLE_SHARED_EXPERT, width, hidden);
+        put_matrix(plan, "ffn_down_shexp.weight", ROLE_SHARED_EXPERT, hidden, width);
+    }
+}
+
 static void put_layer(Plan *plan) {
     const Shape *shape = plan->shape;
     put_norm(plan, "attn_norm.weight", shape->hidden);
@@ -170,6 +216,10 @@ static void put_layer(Plan *plan) {
     }
     put_norm(plan, shape->family == FAMILY_QWEN35 ? "post_attention_norm.weight" : "ffn_norm.weight",
              shape->hidden);
+    if (shape->experts > 0) {
+        put_mixture(plan);
+        return;
+    }
     put_matrix(plan, "ffn_gate.weight", ROLE_GATE, shape->feed_forward, shape->hidden);
     put_matrix(plan, "ffn_up.weight", ROLE_UP, shape->feed_forward, shape->hidden);
     put_matrix(plan, "ffn_down.weight", ROLE_DOWN, shape->hidden, shape->feed_forward);

@@ -19,6 +19,7 @@ enum {
     DELTA_CONV_WIDTH = 4,
 };
 
+// In a mixture, `feed_forward` is the width of each expert, and of the hybrid's shared one.
 typedef struct Shape {
     const char *name;
     Family family;
@@ -34,7 +35,9 @@ typedef struct Shape {
     int first_special; // the id of the first special token
     int context;
     float rope_base;
-    bool tied; // the embedding is the head too
+    bool tied;   // the embedding is the head too
+    int experts; // 0 in a dense model
+    int used_experts;
 } Shape;
 
 // Ends with a shape whose name is NULL.

@@ -1,0 +1,28 @@
+// What the loader's files share.
+#pragma once
+
+#include "models/loader.h"
+
+typedef struct Name {
+    char text[160];
+} Name;
+
+typedef struct Shape {
+    int rank;
+    int sizes[TENSOR_MAX_RANK];
+} Shape;
+
+// The name of a tensor of the present layer.
+Name loader_layer_name(const Loader *loader, const char *stem, const char *suffix);
+
+// Checks a tensor and counts it. NULL on failure.
+const Tensor *loader_take(Loader *loader, const char *name, Shape shape);
+
+// Puts weights on the back end, which there must be, and lets go of the file's copy.
+const Matrix *loader_place(Loader *loader, const Weights *weights, const int32_t *row_order);
+
+// Passes on what a fallible call made, and notes if that is nothing.
+static inline void *made(Loader *loader, void *object) {
+    loader->failed = loader->failed || !object;
+    return object;
+}
