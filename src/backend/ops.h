@@ -280,7 +280,7 @@ typedef struct BackendOps {
 
     // `step` is within the back end's limits, and is borrowed until finish.
     void (*begin)(Backend *backend, const Step *step);
-    // Each row gets its token's row of `table`, or the embedding that it brought.
+    // Each row gets its token's row of `table`, or the embedding that it brought. If all did, `table` may be NULL.
     void (*embed)(Backend *backend, const Matrix *table, Rows *output);
     void (*transform)(Backend *backend, const TransformOp *op);
     void (*matmul)(Backend *backend, const MatmulOp *op);

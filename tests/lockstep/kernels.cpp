@@ -7,6 +7,7 @@
 
 #include "backend/gpu/cuda/attention.cuh"
 #include "backend/gpu/cuda/delta_scan.cuh"
+#include "backend/gpu/cuda/experts.cuh"
 #include "backend/gpu/cuda/matmul_generated.cuh"
 #include "backend/gpu/cuda/matmul_prompt.cuh"
 

@@ -17,6 +17,7 @@ typedef struct GpuObject {
         Vector vector;
         Rows rows;
         Store store;
+Routing routing;
     } head;
     Block block;
     Block remainders;   // of an operand that unquantized weights may multiply
@@ -97,6 +98,11 @@ DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count);
 int gpu_head_stride(AttentionShape shape);
 int gpu_entry_bytes(const Backend *backend); // of a key or value
 
+// With `size` bytes in its block. The back end owns it.
+GpuObject *gpu_create_object(Gpu *gpu, size_t size, Error *error);
+// The columns that rows of this width take.
+int gpu_stride(int width);
+
 Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_t *row_order, Error *error);
 Vector *gpu_create_vector(Backend *backend, const float *values, int length, Error *error);
 Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error);
@@ -131,3 +137,8 @@ void gpu_attention(Backend *backend, const AttentionOp *op);
 void gpu_delta(Backend *backend, const DeltaOp *op);
 void gpu_rank(Backend *backend, const Rows *logits, Rows *best);
 void gpu_sample(Backend *backend, const Rows *logits);
+
+// ---- experts.c ----
+
+Routing *gpu_create_routing(Backend *backend, ExpertShape shape, Error *error);
+void gpu_experts(Backend *backend, const ExpertsOp *op);

@@ -37,7 +37,10 @@ typedef struct Launch {
         ConvolveArguments convolve;
         WeighArguments weigh;
         MatmulArguments matmul;
-        AttentionArguments attention;
+        RouteArguments route;
+ExpertArguments expert;
+CombineArguments combine;
+AttentionArguments attention;
         DeltaArguments delta;
         RankArguments rank;
         SampleArguments sample;

@@ -66,9 +66,13 @@ static void multiply_prompt(Gpu *gpu, MatmulArguments arguments, int row_count) 
     launch->arguments.matmul = arguments;
 }
 
-// The launch that has just added to the generated rows of `rows`, if it is free to weigh them as well.
-static MatmulArguments *find_weigher(Gpu *gpu, DeviceRows rows, DeviceRows operand) {
+// In the launch that has just added to the generated rows of `rows`, if it is free to weigh them as well.
+static Weighing *find_weigher(Gpu *gpu, DeviceRows rows, DeviceRows operand) {
     Launch *launch = queue_peek(gpu->queue, 1);
+    if (launch != NULL && launch->kernel == KERNEL_EXPERTS_COMBINE) {
+        CombineArguments *combine = &launch->arguments.combine;
+        return combine->output.data == rows.data ? &combine->weighing : NULL;
+    }
     if (launch != NULL && launch->kernel == KERNEL_MATMUL_PROMPT) {
         launch = queue_peek(gpu->queue, 2);
     }
@@ -77,7 +81,7 @@ static MatmulArguments *find_weigher(Gpu *gpu, DeviceRows rows, DeviceRows opera
     }
     MatmulArguments *last = &launch->arguments.matmul;
     bool wrote_only_them = last->parts[0].output.data == rows.data && last->unit_ends[0] == last->unit_count;
-    return wrote_only_them && last->input.data != operand.data ? last : NULL;
+    return wrote_only_them && last->input.data != operand.data ? &last->weighing : NULL;
 }
 
 // A matmul weighs only the columns that it computes. Those from there to the stride hold zeros until rows of
@@ -89,9 +93,9 @@ static bool padding_is_clear(const Gpu *gpu, int width) {
 static void weigh(Gpu *gpu, WeighArguments arguments) {
     DeviceRows operand = arguments.weighing.operand;
     bool may_fuse = arguments.sources == 0 && padding_is_clear(gpu, arguments.weighing.norm.width);
-    MatmulArguments *weigher = may_fuse ? find_weigher(gpu, arguments.input, operand) : NULL;
+    Weighing *weigher = may_fuse ? find_weigher(gpu, arguments.input, operand) : NULL;
     if (weigher != NULL) {
-        weigher->weighing = arguments.weighing;
+        *weigher = arguments.weighing;
         return;
     }
     Grid grid = {operand.generated_count, operand.stride / WEIGH_THREADS, 1};

@@ -34,7 +34,7 @@ bool gpu_reserve(Gpu *gpu, Block *block, size_t size, Error *error) {
     return true;
 }
 
-static GpuObject *create_object(Gpu *gpu, size_t size, Error *error) {
+GpuObject *gpu_create_object(Gpu *gpu, size_t size, Error *error) {
     GpuObject *object = memory_allocate(1, sizeof *object, error);
     if (object == NULL || !gpu_reserve(gpu, &object->block, size, error)) {
         free(object);
@@ -102,7 +102,7 @@ Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_
     }
     int strip_count = divide_up(weights->rows, TILE_ROWS);
     size_t strip_size = (size_t)tiles.tile_columns * (size_t)tiles.tile_bytes;
-    GpuObject *object = create_object(gpu, (size_t)strip_count * strip_size, error);
+    GpuObject *object = gpu_create_object(gpu, (size_t)strip_count * strip_size, error);
     if (object == NULL) {
         return NULL;
     }
@@ -116,13 +116,13 @@ Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_
     return is_ready ? &object->head.matrix : NULL;
 }
 
-static int stride_of(int width) {
+int gpu_stride(int width) {
     return round_up(max_int(width, 1), TILE_COLUMNS);
 }
 
 Vector *gpu_create_vector(Backend *backend, const float *values, int length, Error *error) {
     Gpu *gpu = (Gpu *)backend;
-    GpuObject *object = create_object(gpu, (size_t)stride_of(length) * sizeof *values, error);
+    GpuObject *object = gpu_create_object(gpu, (size_t)gpu_stride(length) * sizeof *values, error);
     if (object == NULL || !gpu->driver->ops->upload(gpu->driver, object->block.address, values,
                                                     (size_t)length * sizeof *values, error)) {
         return NULL;
@@ -139,7 +139,7 @@ static int prompt_start(StepLimits limits) {
 }
 
 static size_t operand_size(const BackendOptions *options, int width) {
-    size_t stride = (size_t)stride_of(width);
+    size_t stride = (size_t)gpu_stride(width);
     if (options->exact) {
         return (size_t)options->limits.rows * stride * sizeof(float);
     }
@@ -151,7 +151,7 @@ static DeviceRows operand_in(const Gpu *gpu, Block values, Block remainders, int
     return (DeviceRows){
         .data = values.address,
         .remainders = remainders.address,
-        .stride = stride_of(width),
+        .stride = gpu_stride(width),
         .is_packed = !gpu->backend.options.exact,
         .generated_count = generated_count,
         .prompt_start = prompt_start(gpu->backend.options.limits),
@@ -166,7 +166,7 @@ DeviceRows gpu_rows(const Gpu *gpu, const Rows *rows) {
     if (rows->kind == ROWS_OPERAND) {
         return operand_in(gpu, object->block, object->remainders, rows->width, gpu->generated.row_count);
     }
-    return (DeviceRows){.data = object->block.address, .stride = stride_of(rows->width)};
+    return (DeviceRows){.data = object->block.address, .stride = gpu_stride(rows->width)};
 }
 
 DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count) {
@@ -176,7 +176,7 @@ DeviceRows gpu_scratch_operand(const Gpu *gpu, int width, int generated_count) {
 
 static bool reserve_for_norm(Gpu *gpu, int width, Error *error) {
     size_t size = operand_size(&gpu->backend.options, width);
-    size_t strips = (size_t)prompt_start(gpu->backend.options.limits) * (size_t)stride_of(width) / TILE_ROWS;
+    size_t strips = (size_t)prompt_start(gpu->backend.options.limits) * (size_t)gpu_stride(width) / TILE_ROWS;
     return gpu_reserve(gpu, &gpu->scratch[SCRATCH_SQUARES], strips * sizeof(float), error) &&
            gpu_reserve(gpu, &gpu->scratch[SCRATCH_OPERAND], size, error) &&
            gpu_reserve(gpu, &gpu->scratch[SCRATCH_REMAINDERS], size, error);
@@ -203,8 +203,8 @@ Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error) 
         return NULL;
     }
     int row_count = kind == ROWS_OUTPUTS ? backend->options.limits.outputs : backend->options.limits.rows;
-    size_t as_floats = (size_t)row_count * (size_t)stride_of(width) * sizeof(float);
-    GpuObject *object = create_object(gpu, kind == ROWS_OPERAND ? as_operand : as_floats, error);
+    size_t as_floats = (size_t)row_count * (size_t)gpu_stride(width) * sizeof(float);
+    GpuObject *object = gpu_create_object(gpu, kind == ROWS_OPERAND ? as_operand : as_floats, error);
     if (object == NULL) {
         return NULL;
     }
@@ -247,7 +247,7 @@ size_t gpu_tape_size(const Backend *backend, DeltaShape shape) {
 }
 
 static Store *create_store(Gpu *gpu, int unit_count, size_t unit_size, Error *error) {
-    GpuObject *object = create_object(gpu, (size_t)unit_count * unit_size, error);
+    GpuObject *object = gpu_create_object(gpu, (size_t)unit_count * unit_size, error);
     if (object == NULL) {
         return NULL;
     }

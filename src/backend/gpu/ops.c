@@ -3,21 +3,33 @@
 
 // ---- Rows ----
 
-void gpu_embed(Backend *backend, const Matrix *table, Rows *output) {
-    Gpu *gpu = (Gpu *)backend;
+// Neighbouring rows go up together, where no padding lies between them.
+static void upload_embeddings(Gpu *gpu, DeviceRows output, int width) {
     const Step *step = gpu->step;
-    EmbedArguments arguments = {gpu->device_step, gpu_object(table)->tiles, gpu_rows(gpu, output)};
     const float *embedding = step->embeddings;
     for (int row = 0; row < step->row_count; row++) {
-        if (step->tokens[row] == TOKEN_EMBEDDED) {
-            size_t start = (size_t)row * (size_t)arguments.output.stride * sizeof(float);
-            queue_upload(gpu->queue, arguments.output.data + start, embedding,
-                         (size_t)output->width * sizeof(float));
-            embedding += output->width;
+        if (step->tokens[row] != TOKEN_EMBEDDED) {
+            continue;
         }
+        int first = row;
+        while (width == output.stride && row + 1 < step->row_count && step->tokens[row + 1] == TOKEN_EMBEDDED) {
+            row++;
+        }
+        size_t count = (size_t)(row + 1 - first) * (size_t)width;
+        DeviceAddress target = output.data + (size_t)first * (size_t)output.stride * sizeof(float);
+        queue_upload(gpu->queue, target, embedding, count * sizeof(float));
+        embedding += count;
     }
-    Grid grid = {step->row_count, arguments.table.tile_columns, 1};
-    queue_add(gpu->queue, KERNEL_EMBED, grid, TILE_COLUMNS)->arguments.embed = arguments;
+}
+
+void gpu_embed(Backend *backend, const Matrix *table, Rows *output) {
+    Gpu *gpu = (Gpu *)backend;
+    upload_embeddings(gpu, gpu_rows(gpu, output), output->width);
+    if (table != NULL) {
+        EmbedArguments arguments = {gpu->device_step, gpu_object(table)->tiles, gpu_rows(gpu, output)};
+        Grid grid = {gpu->step->row_count, arguments.table.tile_columns, 1};
+        queue_add(gpu->queue, KERNEL_EMBED, grid, TILE_COLUMNS)->arguments.embed = arguments;
+    }
 }
 
 void gpu_normalize(Gpu *gpu, NormalizeArguments arguments) {

@@ -15,21 +15,25 @@ struct RowSpan {
     int count;
 };
 
+// The tiles of a strip that one warp of its team takes.
+struct StripWalk {
+    int strip;
+    int first_tile;
+    int team_warps;
+};
+
+// `rows` are the lane's: one for each block, at column lane / 4 of the instruction.
 template <int BLOCKS, typename Decoder>
-FUNCTION void multiply_strip(const MatmulArguments &arguments, const DeviceMatrix &matrix, int strip_index,
-                             int first_tile, RowSpan span, int lane, Decoder decoder,
-                             Floats4 (&sums)[BLOCKS]) {
-    const uint8_t *strip = matrix_strip(matrix, strip_index);
-    const DeviceRows &input = arguments.input;
-    // Columns of the instruction that have no row repeat the last one, which costs no traffic.
+FUNCTION void multiply_strip(const DeviceRows &input, const int (&rows)[BLOCKS], const DeviceMatrix &matrix,
+                             StripWalk walk, int lane, Decoder decoder, Floats4 (&sums)[BLOCKS]) {
+    const uint8_t *strip = matrix_strip(matrix, walk.strip);
     int starts[BLOCKS]; // in vectors
     UNROLL for (int block = 0; block < BLOCKS; block++) {
-        int row = span.first + min(block * GENERATED_BLOCK_ROWS + lane / 4, span.count - 1);
-        starts[block] = int(packed_generated_index(input.stride, row, lane % 4 * 2) / 8);
+        starts[block] = int(packed_generated_index(input.stride, rows[block], lane % 4 * 2) / 8);
     }
-    KEEP_LOOP for (int index = first_tile; index < matrix.tile_columns; index += arguments.team_warps) {
+    KEEP_LOOP for (int index = walk.first_tile; index < matrix.tile_columns; index += walk.team_warps) {
         decoder.begin(decoder.fetch(strip + index * decoder.bytes(), lane), lane);
-        if (index == first_tile) {
+        if (index == walk.first_tile) {
             await_inputs();
         }
         UNROLL for (int step = 0; step < TILE_STEPS; step += 2) {
@@ -39,9 +43,9 @@ FUNCTION void multiply_strip(const MatmulArguments &arguments, const DeviceMatri
                 UNROLL for (int block = 0; block < BLOCKS; block++) {
                     const Words4 *tile =
                         (const Words4 *)values + (starts[block] + index * (TILE_STEPS / 2) * LANES);
-                    Words4 rows = tile[step / 2 * LANES];
-                    multiply_bf16(sums[block], even, rows[0], rows[1]);
-                    multiply_bf16(sums[block], odd, rows[2], rows[3]);
+                    Words4 inputs = tile[step / 2 * LANES];
+                    multiply_bf16(sums[block], even, inputs[0], inputs[1]);
+                    multiply_bf16(sums[block], odd, inputs[2], inputs[3]);
                 }
             };
             multiply(input.data);
@@ -76,6 +80,16 @@ template <int BLOCKS>
 struct WarpSums {
     float of[BLOCKS * GENERATED_BLOCK_ROWS][GENERATED_SUMS_STRIDE];
 };
+
+template <int BLOCKS>
+FUNCTION void share_sums(const Floats4 (&sums)[BLOCKS], Place place) {
+    WarpSums<BLOCKS> *own = (WarpSums<BLOCKS> *)launch_memory() + warp_of(place);
+    int lane = lane_of(place);
+    UNROLL for (int at = 0; at < BLOCKS * 4; at++) {
+        int row = at / 4 * GENERATED_BLOCK_ROWS + lane % 4 * 2 + at % 2;
+        own->of[row][lane / 4 + at / 2 % 2 * 8] = sums[at / 4][at % 4];
+    }
+}
 
 template <int BLOCKS>
 FUNCTION float team_sum(const WarpSums<BLOCKS> *warps, int team, int row, int within) {
@@ -132,17 +146,16 @@ FUNCTION void matmul_generated(const MatmulArguments &arguments, Place place) {
     span.count = min(BLOCKS * GENERATED_BLOCK_ROWS, arguments.row_count - span.first);
     int feature = unit.index * TILE_ROWS + lane % TILE_ROWS;
     float weight = weighing_weight(arguments.weighing, feature);
-    Floats4 sums[BLOCKS] = {};
-    with_decoder(matrix, [&](auto decoder) {
-        multiply_strip(arguments, matrix, unit.index, warp - own_team * team, span, lane, decoder, sums);
-    });
-    await_inputs(); // for a warp that had no tile
-
-    WarpSums<BLOCKS> *own = (WarpSums<BLOCKS> *)launch_memory() + warp;
-    UNROLL for (int at = 0; at < BLOCKS * 4; at++) {
-        int row = at / 4 * GENERATED_BLOCK_ROWS + lane % 4 * 2 + at % 2;
-        own->of[row][lane / 4 + at / 2 % 2 * 8] = sums[at / 4][at % 4];
+    // Columns of the instruction that have no row repeat the last one, which costs no traffic.
+    int rows[BLOCKS];
+    UNROLL for (int block = 0; block < BLOCKS; block++) {
+        rows[block] = span.first + min(block * GENERATED_BLOCK_ROWS + lane / 4, span.count - 1);
     }
+    StripWalk walk = {unit.index, warp - own_team * team, team};
+    Floats4 sums[BLOCKS] = {};
+    with_decoder(matrix, [&](auto decoder) { multiply_strip(arguments.input, rows, matrix, walk, lane, decoder, sums); });
+    await_inputs(); // for a warp that had no tile
+    share_sums(sums, place);
     finish_rows<BLOCKS>(arguments, place, span, gated ? 0 : unit.part, feature, weight);
 }
 

@@ -212,6 +212,71 @@ typedef struct MatmulArguments {
 } MatmulArguments;
 
 enum {
+    ROUTE_THREADS = 512, // one for each expert
+    ROUTE_MAX_USED = 16,
+    EXPERT_WARPS = 8,
+};
+
+// A pair is a row and one of its experts, numbered row * used + the expert's rank.
+typedef struct DeviceChoice {
+    int expert;
+    float weight;
+} DeviceChoice;
+
+// Some pairs that chose one expert: order[first] and those after it.
+typedef struct DeviceTask {
+    int expert;
+    int first;
+    int count; // 0: there is nothing to do
+} DeviceTask;
+
+// Of the step's rows from `first_row` on, which are of one kind. In the scratch they count from 0.
+typedef struct RouteArguments {
+    DeviceRows input;
+    DeviceRows scores;
+    DeviceRows normed; // scratch
+    DeviceNorm norm;
+    ADDRESS(const float) scales;
+    ADDRESS(DeviceChoice) choices; // scratch: [pair]
+    ADDRESS(int) order;            // scratch: the pairs, expert by expert
+    ADDRESS(DeviceTask) tasks;     // scratch
+    int first_row;
+    int row_count;
+    int expert_count;
+    int used;
+    int task_rows; // the most pairs in a task
+    int task_count;
+} RouteArguments;
+
+// One matrix of each task's expert, or two and a gate. The output has a row for each pair.
+typedef struct ExpertArguments {
+    DeviceRows input;
+    DeviceRows output;
+    DeviceMatrix matrices[2];
+    ADDRESS(const DeviceChoice) choices;
+    ADDRESS(const int) order;
+    ADDRESS(const DeviceTask) tasks;
+    DeviceGate gate;
+    int matrix_count;
+    int expert_rows;  // of a matrix, to each expert
+    int input_pairs;  // that share a row of the input
+    int team_warps;   // that share a strip's columns
+} ExpertArguments;
+
+typedef struct CombineArguments {
+    DeviceRows results; // [pair]
+    DeviceRows shared;
+    DeviceRows shared_score;
+    DeviceRows output;
+    Weighing weighing; // generated rows: of the output, for the next matmul
+    ADDRESS(const DeviceChoice) choices;
+    int first_row;
+    int used;
+    int width;
+    int unused;
+} CombineArguments;
+
+enum {
     ATTENTION_SPLITS = 64, // a generated row's page p goes to split p % 64
     ATTENTION_MAX_STRIDE = 512,
     MERGE_TEAMS = 8,
@@ -324,7 +389,11 @@ typedef struct RankArguments {
     X(CONVOLVE, convolve_rows)                                                                               \
     X(WEIGH, weigh_rows)                                                                                     \
     X(MATMUL_PLAIN, matmul_plain)                                                                            \
-    X(ATTENTION_PREPARE, attention_prepare)                                                                  \
+    X(EXPERTS_ROUTE, experts_route) \
+ X(EXPERTS_GROUP, experts_group) \
+ X(EXPERTS_PLAIN, experts_plain) \
+ X(EXPERTS_COMBINE, experts_combine) \
+ X(ATTENTION_PREPARE, attention_prepare)                                                                  \
     X(ATTENTION_PLAIN, attention_plain)                                                                      \
     X(ATTENTION_MERGE, attention_merge)                                                                      \
     X(DELTA, delta_net)                                                                                      \
@@ -339,7 +408,9 @@ typedef struct RankArguments {
     X(MATMUL_16, matmul_16)                                                                                  \
     X(MATMUL_32, matmul_32)                                                                                  \
     X(MATMUL_PROMPT, matmul_prompt)                                                                          \
-    X(DELTA_PREPARE, delta_prepare)                                                                          \
+    X(EXPERTS_8, experts_8) \
+ X(EXPERTS_32, experts_32) \
+ X(DELTA_PREPARE, delta_prepare)                                                                          \
     X(DELTA_SCAN, delta_scan)                                                                                \
     X(DELTA_EMIT, delta_emit)                                                                                \
     X(ATTENTION_64, attention_64)                                                                            \

@@ -21,6 +21,7 @@
 
 #include "backend/gpu/kernels/attention.inc"
 #include "backend/gpu/kernels/delta.inc"
+#include "backend/gpu/kernels/experts.inc"
 #include "backend/gpu/kernels/matmul.inc"
 #include "backend/gpu/kernels/rank.inc"
 #include "backend/gpu/kernels/rows.inc"
