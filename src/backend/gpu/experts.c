@@ -55,9 +55,11 @@ Routing *gpu_create_routing(Backend *backend, ExpertShape shape, Error *error) {
 }
 
 static void route(Gpu *gpu, RouteArguments arguments) {
-    queue_add(gpu->queue, KERNEL_EXPERTS_ROUTE, (Grid){arguments.row_count, 1, 1}, ROUTE_THREADS)->arguments.route = arguments;
+    queue_add(gpu->queue, KERNEL_EXPERTS_ROUTE, (Grid){arguments.row_count, 1, 1}, ROUTE_THREADS)
+        ->arguments.route = arguments;
     if (arguments.row_count > 1 && !gpu->backend.options.exact) {
-        queue_add(gpu->queue, KERNEL_EXPERTS_GROUP, (Grid){1, 1, 1}, ROUTE_THREADS)->arguments.route = arguments;
+        queue_add(gpu->queue, KERNEL_EXPERTS_GROUP, (Grid){1, 1, 1}, ROUTE_THREADS)->arguments.route =
+            arguments;
     }
 }
 
@@ -76,7 +78,8 @@ static void multiply(Gpu *gpu, const RouteArguments *routed, ExpertArguments arg
     arguments.team_warps = tiles >= 4 ? 4 : min_int(tiles, 2);
     int group_rows = EXPERT_WARPS / (arguments.team_warps * arguments.matrix_count) * TILE_ROWS;
     Grid grid = {divide_up(arguments.expert_rows, group_rows), routed->task_count, 1};
-    Launch *launch = queue_add(gpu->queue, is_generated ? KERNEL_EXPERTS_8 : KERNEL_EXPERTS_32, grid, EXPERT_WARPS * LANES);
+    Launch *launch = queue_add(gpu->queue, is_generated ? KERNEL_EXPERTS_8 : KERNEL_EXPERTS_32, grid,
+                               EXPERT_WARPS * LANES);
     launch->shared_bytes = EXPERT_WARPS * routed->task_rows * GENERATED_SUMS_STRIDE * (int)sizeof(float);
     launch->arguments.expert = arguments;
 }
@@ -114,22 +117,33 @@ static void run_rows(Gpu *gpu, const ExpertsOp *op, int first_row, int row_count
         .task_count = min_int(pair_count, shape.count + pair_count / task_rows),
     };
     route(gpu, routed);
-    multiply(gpu, &routed, (ExpertArguments){.input = workspace.normed, .output = workspace.activated,
-        .matrices = {gpu_object(op->gate)->tiles, gpu_object(op->up)->tiles}, .gate = device_gate(op->activation),
-        .matrix_count = 2, .expert_rows = shape.width, .input_pairs = shape.used});
-    multiply(gpu, &routed, (ExpertArguments){.input = workspace.activated, .output = workspace.results,
-        .matrices = {gpu_object(op->down)->tiles}, .matrix_count = 1, .expert_rows = shape.hidden_size, .input_pairs = 1});
+    multiply(gpu, &routed,
+             (ExpertArguments){.input = workspace.normed,
+                               .output = workspace.activated,
+                               .matrices = {gpu_object(op->gate)->tiles, gpu_object(op->up)->tiles},
+                               .gate = device_gate(op->activation),
+                               .matrix_count = 2,
+                               .expert_rows = shape.width,
+                               .input_pairs = shape.used});
+    multiply(gpu, &routed,
+             (ExpertArguments){.input = workspace.activated,
+                               .output = workspace.results,
+                               .matrices = {gpu_object(op->down)->tiles},
+                               .matrix_count = 1,
+                               .expert_rows = shape.hidden_size,
+                               .input_pairs = 1});
     Grid grid = {row_count, workspace.results.stride / WEIGH_THREADS, 1};
-    queue_add(gpu->queue, KERNEL_EXPERTS_COMBINE, grid, WEIGH_THREADS)->arguments.combine = (CombineArguments){
-        .results = workspace.results,
-        .shared = gpu_rows(gpu, op->shared),
-        .shared_score = gpu_rows(gpu, op->shared_score),
-        .output = gpu_rows(gpu, op->output),
-        .choices = workspace.choices,
-        .first_row = first_row,
-        .used = shape.used,
-        .width = shape.hidden_size,
-    };
+    queue_add(gpu->queue, KERNEL_EXPERTS_COMBINE, grid, WEIGH_THREADS)->arguments.combine =
+        (CombineArguments){
+            .results = workspace.results,
+            .shared = gpu_rows(gpu, op->shared),
+            .shared_score = gpu_rows(gpu, op->shared_score),
+            .output = gpu_rows(gpu, op->output),
+            .choices = workspace.choices,
+            .first_row = first_row,
+            .used = shape.used,
+            .width = shape.hidden_size,
+        };
 }
 
 // Generated rows come last, so that their sum can be weighed for the next matmul on the way.

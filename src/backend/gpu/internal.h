@@ -17,7 +17,7 @@ typedef struct GpuObject {
         Vector vector;
         Rows rows;
         Store store;
-Routing routing;
+        Routing routing;
     } head;
     Block block;
     Block remainders;   // of an operand that unquantized weights may multiply

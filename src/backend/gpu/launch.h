@@ -38,9 +38,9 @@ typedef struct Launch {
         WeighArguments weigh;
         MatmulArguments matmul;
         RouteArguments route;
-ExpertArguments expert;
-CombineArguments combine;
-AttentionArguments attention;
+        ExpertArguments expert;
+        CombineArguments combine;
+        AttentionArguments attention;
         DeltaArguments delta;
         RankArguments rank;
         SampleArguments sample;

@@ -12,7 +12,8 @@ static void upload_embeddings(Gpu *gpu, DeviceRows output, int width) {
             continue;
         }
         int first = row;
-        while (width == output.stride && row + 1 < step->row_count && step->tokens[row + 1] == TOKEN_EMBEDDED) {
+        while (width == output.stride && row + 1 < step->row_count &&
+               step->tokens[row + 1] == TOKEN_EMBEDDED) {
             row++;
         }
         size_t count = (size_t)(row + 1 - first) * (size_t)width;

@@ -26,19 +26,24 @@ FUNCTION void multiply_task(const ExpertArguments &arguments, Place place) {
     StripWalk walk = {task.expert * strip_count + min(strip, strip_count - 1), warp % team, team};
     int rows[BLOCKS];
     UNROLL for (int block = 0; block < BLOCKS; block++) {
-        rows[block] = pairs[min(block * GENERATED_BLOCK_ROWS + lane / 4, task.count - 1)] / arguments.input_pairs;
+        rows[block] =
+            pairs[min(block * GENERATED_BLOCK_ROWS + lane / 4, task.count - 1)] / arguments.input_pairs;
     }
     Floats4 sums[BLOCKS] = {};
-    with_decoder(matrix, [&](auto decoder) { multiply_strip(arguments.input, rows, matrix, walk, lane, decoder, sums); });
+    with_decoder(matrix, [&](auto decoder) {
+        multiply_strip(arguments.input, rows, matrix, walk, lane, decoder, sums);
+    });
     share_sums(sums, place);
     group_barrier();
 
-    const WarpSums<BLOCKS> *warps = (const WarpSums<BLOCKS> *)launch_memory() + warp / strip_warps * strip_warps;
+    const WarpSums<BLOCKS> *warps =
+        (const WarpSums<BLOCKS> *)launch_memory() + warp / strip_warps * strip_warps;
     int within = lane % TILE_ROWS;
     int first_row = place.thread % (strip_warps * LANES) / TILE_ROWS;
     for (int row = first_row; row < task.count && strip < strip_count; row += 2 * strip_warps) {
         float second = arguments.matrix_count == 2 ? team_sum(warps + team, team, row, within) : 0.0F;
-        store_expert_product(arguments, pairs[row], strip * TILE_ROWS + within, team_sum(warps, team, row, within), second);
+        store_expert_product(arguments, pairs[row], strip * TILE_ROWS + within,
+                             team_sum(warps, team, row, within), second);
     }
 }
 

@@ -153,7 +153,9 @@ FUNCTION void matmul_generated(const MatmulArguments &arguments, Place place) {
     }
     StripWalk walk = {unit.index, warp - own_team * team, team};
     Floats4 sums[BLOCKS] = {};
-    with_decoder(matrix, [&](auto decoder) { multiply_strip(arguments.input, rows, matrix, walk, lane, decoder, sums); });
+    with_decoder(matrix, [&](auto decoder) {
+        multiply_strip(arguments.input, rows, matrix, walk, lane, decoder, sums);
+    });
     await_inputs(); // for a warp that had no tile
     share_sums(sums, place);
     finish_rows<BLOCKS>(arguments, place, span, gated ? 0 : unit.part, feature, weight);

@@ -258,9 +258,9 @@ typedef struct ExpertArguments {
     ADDRESS(const DeviceTask) tasks;
     DeviceGate gate;
     int matrix_count;
-    int expert_rows;  // of a matrix, to each expert
-    int input_pairs;  // that share a row of the input
-    int team_warps;   // that share a strip's columns
+    int expert_rows; // of a matrix, to each expert
+    int input_pairs; // that share a row of the input
+    int team_warps;  // that share a strip's columns
 } ExpertArguments;
 
 typedef struct CombineArguments {
@@ -389,11 +389,11 @@ typedef struct RankArguments {
     X(CONVOLVE, convolve_rows)                                                                               \
     X(WEIGH, weigh_rows)                                                                                     \
     X(MATMUL_PLAIN, matmul_plain)                                                                            \
-    X(EXPERTS_ROUTE, experts_route) \
- X(EXPERTS_GROUP, experts_group) \
- X(EXPERTS_PLAIN, experts_plain) \
- X(EXPERTS_COMBINE, experts_combine) \
- X(ATTENTION_PREPARE, attention_prepare)                                                                  \
+    X(EXPERTS_ROUTE, experts_route)                                                                          \
+    X(EXPERTS_GROUP, experts_group)                                                                          \
+    X(EXPERTS_PLAIN, experts_plain)                                                                          \
+    X(EXPERTS_COMBINE, experts_combine)                                                                      \
+    X(ATTENTION_PREPARE, attention_prepare)                                                                  \
     X(ATTENTION_PLAIN, attention_plain)                                                                      \
     X(ATTENTION_MERGE, attention_merge)                                                                      \
     X(DELTA, delta_net)                                                                                      \
@@ -408,9 +408,9 @@ typedef struct RankArguments {
     X(MATMUL_16, matmul_16)                                                                                  \
     X(MATMUL_32, matmul_32)                                                                                  \
     X(MATMUL_PROMPT, matmul_prompt)                                                                          \
-    X(EXPERTS_8, experts_8) \
- X(EXPERTS_32, experts_32) \
- X(DELTA_PREPARE, delta_prepare)                                                                          \
+    X(EXPERTS_8, experts_8)                                                                                  \
+    X(EXPERTS_32, experts_32)                                                                                \
+    X(DELTA_PREPARE, delta_prepare)                                                                          \
     X(DELTA_SCAN, delta_scan)                                                                                \
     X(DELTA_EMIT, delta_emit)                                                                                \
     X(ATTENTION_64, attention_64)                                                                            \

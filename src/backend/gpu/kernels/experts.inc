@@ -1,7 +1,8 @@
-// A mixture of experts around the matrix cores: routing and grouping before, summing after, and an exact twin.
+// A mixture of experts around the matrix cores: routing and grouping before, summing after, and an exact
+// twin.
 //
-// Pairs are grouped by atomics, so their order varies. No result depends on it: a pair's products are its own,
-// and a row sums them by rank.
+// Pairs are grouped by atomics, so their order varies. No result depends on it: a pair's products are its
+// own, and a row sums them by rank.
 #pragma once
 
 #include "backend/gpu/kernels/rows.inc"
@@ -24,7 +25,8 @@ FUNCTION int expert_rank(SHARED const float *scores, int count, int own) {
     return rank;
 }
 
-// Grid: [row]. Norms the row and chooses its experts. A row that is alone needs no grouping, and gets its tasks.
+// Grid: [row]. Norms the row and chooses its experts. A row that is alone needs no grouping, and gets its
+// tasks.
 KERNEL(experts_route, RouteArguments, ROUTE_THREADS, 2) {
     THREADGROUP(RouteMemory, memory);
     await_inputs();
@@ -40,7 +42,8 @@ KERNEL(experts_route, RouteArguments, ROUTE_THREADS, 2) {
     }
     float factor = norm_factor(arguments.norm, group_sum(squares, place, &memory->squares));
     for (int column = place.thread; column < arguments.norm.width; column += ROUTE_THREADS) {
-        float value = arguments.norm.weight ? input[column] * factor * arguments.norm.weight[column] : input[column];
+        float value =
+            arguments.norm.weight ? input[column] * factor * arguments.norm.weight[column] : input[column];
         rows_store(arguments.normed, place.x, column, value);
     }
     int rank = exists ? expert_rank(memory->scores, arguments.expert_count, expert) : arguments.used;
@@ -104,7 +107,8 @@ KERNEL(experts_group, RouteArguments, ROUTE_THREADS, 1) {
     for (int pair = place.thread; pair < pair_count; pair += ROUTE_THREADS) {
         arguments.order[shared_add(&memory->places[arguments.choices[pair].expert], 1)] = pair;
     }
-    for (int task = int(memory->tasks_taken) + place.thread; task < arguments.task_count; task += ROUTE_THREADS) {
+    for (int task = int(memory->tasks_taken) + place.thread; task < arguments.task_count;
+         task += ROUTE_THREADS) {
         arguments.tasks[task].count = 0;
     }
 }
@@ -123,7 +127,8 @@ KERNEL(experts_plain, ExpertArguments, LANES, 1) {
     float sums[2] = {};
     for (int part = 0; part < arguments.matrix_count; part++) {
         for (int column = place.thread; column < arguments.input.stride; column += LANES) {
-            sums[part] = fma(matrix_weight(arguments.matrices[part], weights_row, column), input[column], sums[part]);
+            sums[part] =
+                fma(matrix_weight(arguments.matrices[part], weights_row, column), input[column], sums[part]);
         }
         sums[part] = lanes_sum(sums[part], LANES);
     }
