@@ -1,6 +1,12 @@
 #include "cli/listen_options.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum {
+    LONGEST_DURATION = 365 * 24 * 3600
+};
 
 static bool add_name(NameList *list, const char *name, Error *error) {
     if (list->count == NAME_LIST_CAPACITY) {
@@ -29,6 +35,21 @@ static bool read_origin(const Flag *flag, const char *text, void *list, Error *e
     return add_name(list, text, error);
 }
 
+// Into an int of seconds.
+static bool read_duration(const Flag *flag, const char *text, void *seconds, Error *error) {
+    (void)flag;
+    char *unit = NULL;
+    long count = strtol(text, &unit, 10);
+    int scale = strcmp(unit, "h") == 0 ? 3600 : strcmp(unit, "m") == 0 ? 60 : 1;
+    bool has_unit = scale > 1 || strcmp(unit, "s") == 0;
+    if (!isdigit((unsigned char)text[0]) || (!has_unit && unit[0] != '\0') ||
+        count > LONGEST_DURATION / scale) {
+        return error_set(error, ERROR_INVALID, "expected a time such as 90s, 30m or 2h, not '%s'", text);
+    }
+    *(int *)seconds = (int)count * scale;
+    return true;
+}
+
 const Flag listen_flags[] = {
     {"--host", "ADDRESS", "the address to listen on; 0.0.0.0 serves the network", flag_read_text,
      .offset = offsetof(ListenOptions, host), .initial = "127.0.0.1"},
@@ -40,5 +61,9 @@ const Flag listen_flags[] = {
      .offset = offsetof(ListenOptions, access.hosts)},
     {"--allowed-origin", "URL", "a web page that may call this server; may be repeated", read_origin,
      .offset = offsetof(ListenOptions, access.origins)},
+    {"--idle-unload", "TIME", "unload a model unused for so long, as in 30m; 0: never", read_duration,
+     .offset = offsetof(ListenOptions, idle_seconds)},
+    {"--drain-time", "TIME", "how long requests may go on when the server is stopped", read_duration,
+     .offset = offsetof(ListenOptions, drain_seconds), .initial = "30s"},
     {0},
 };

@@ -9,6 +9,8 @@ typedef struct ListenOptions {
     const char *host;
     int port;
     AccessRules access; // the key is NULL unless a flag gave it
+    int idle_seconds;
+    int drain_seconds;
 } ListenOptions;
 
 extern const Flag listen_flags[];

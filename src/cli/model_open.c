@@ -29,6 +29,8 @@ static Engine *open_engine(const char *path, const char *draft_path, const Model
         .draft = {.lookup = options->draft.lookup, .model = draft_path},
         .max_context = (int)options->max_context,
         .max_memory = options->max_memory,
+        .memory_taken = options->memory_taken,
+        .model_count = options->model_count,
         .max_sequences = options->max_sequences,
         .cache_folder = cache_folder,
         .max_cache_disk = (size_t)options->max_cache_disk.value,

@@ -1,7 +1,6 @@
 #include "cli/reply_options.h"
 
 #include <limits.h>
-#include <time.h>
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -82,7 +81,6 @@ static bool fill_model(ServedModel *model, const ModelOptions *options, const Re
     }
     const EngineFacts *facts = engine_facts(model->engine);
     model->defaults = choose_defaults(&facts->sampling, flags);
-    model->loaded_at = time(NULL);
     // Clients need not learn where the files are.
     model->name = text_format(error, "%s", path_exists(options->name) ? facts->name : options->name);
     model->token_index = token_index_create(engine_tokenizer(model->engine), facts->vocabulary, error);

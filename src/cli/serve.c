@@ -1,4 +1,8 @@
-// `dunlin serve`: a model behind HTTP.
+// `dunlin serve`: models behind HTTP.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
 #include "cli/key.h"
 #include "cli/listen_options.h"
 #include "cli/reply_options.h"
@@ -13,9 +17,16 @@ typedef struct ServeOptions {
     Key key;
 } ServeOptions;
 
-static ServedModel *load(void *context, Error *error) {
+static ServedModel *load(void *context, const char *source, size_t memory_taken, Error *error) {
     const ServeOptions *options = context;
-    ServedModel *model = model_open_for_replies(&options->model, &options->reply, error);
+    ModelOptions chosen = options->model;
+    chosen.name = source;
+    chosen.memory_taken = memory_taken;
+    // A draft model suits one model only: the first.
+    if (options->model.name == NULL || strcmp(source, options->model.name) != 0) {
+        chosen.draft.model = NULL;
+    }
+    ServedModel *model = model_open_for_replies(&chosen, &options->reply, error);
     if (model != NULL) {
         terminal_say("%s", engine_facts(model->engine)->budget);
     }
@@ -30,21 +41,32 @@ static void announce(void *context, const char *url) {
     terminal_say("Listening on %s/v1 with the API key in %s", url, options->key.source);
 }
 
+// That of --model, then the operands. The caller frees the array.
+static const char **gather_sources(ModelOptions *options, Operands *operands, Error *error) {
+    const char **sources = memory_allocate((size_t)operands->count + 2, sizeof *sources, error);
+    options->name = options->name != NULL ? options->name : operands_take(operands);
+    for (const char *name = options->name; sources != NULL && name != NULL; name = operands_take(operands)) {
+        sources[options->model_count++] = name;
+    }
+    return sources;
+}
+
 static bool serve(void *context, Operands *operands, Error *error) {
     ServeOptions *options = context;
-    if (!model_take_name(&options->model, operands, error)) {
+    const char **sources = gather_sources(&options->model, operands, error);
+    if (sources == NULL) {
         return false;
-    }
-    if (operands->count > 0) {
-        return error_set(error, ERROR_UNSUPPORTED, "a server holds one model: start another for '%s'",
-                         operands->words[0]);
     }
     ServerOptions server = {
         .host = options->listen.host,
         .port = options->listen.port,
         .access = options->listen.access,
         .logger = terminal_logger(),
+        .sources = sources,
+        .source_count = options->model.model_count,
         .load = load,
+        .idle_seconds = options->listen.idle_seconds,
+        .drain_seconds = options->listen.drain_seconds,
         .on_ready = announce,
         .context = options,
     };
@@ -53,6 +75,7 @@ static bool serve(void *context, Operands *operands, Error *error) {
     server.access.key = options->key.text;
     served = served && server_run(&server, error);
     key_free(&options->key);
+    free((void *)sources);
     return served;
 }
 
@@ -67,10 +90,11 @@ static const FlagGroup GROUPS[] = {
 
 const Verb serve_verb = {
     .name = "serve",
-    .operands = "MODEL",
-    .summary = "Serve a model through OpenAI's and Anthropic's APIs.",
+    .operands = "[MODEL...]",
+    .summary = "Serve models through OpenAI's and Anthropic's APIs.",
     .examples = "  dunlin serve HuggingFaceTB/SmolLM2-360M-Instruct\n"
-                "  dunlin serve model.gguf --port 9000 --max-context 32K\n",
+                "  dunlin serve model.gguf --port 9000 --max-context 32K\n"
+                "  dunlin serve --idle-unload 30m    # any model on disk, loaded when a request names it\n",
     .groups = GROUPS,
     .options_size = sizeof(ServeOptions),
     .run = serve,

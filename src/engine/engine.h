@@ -36,6 +36,8 @@ typedef struct EngineOptions {
     DraftOptions draft;
     int max_context;          // tokens; the memory plan may pick fewer
     size_t max_memory;        // bytes
+    size_t memory_taken;      // by a server's other models; see plan_memory
+    int model_count;          // likewise
     int max_sequences;        // requests that run at once; the others wait
     const char *cache_folder; // for prompts and quantized copies; NULL: nothing is kept on disk
     size_t max_cache_disk;    // bytes of prompts in that folder

@@ -96,6 +96,23 @@ static void share_out(const PlanInput *input, size_t spare, MemoryPlan *plan) {
     plan->context = plan->page_count < context_pages ? plan->page_count * PAGE_TOKENS : input->context;
 }
 
+static bool is_modest(const PlanInput *input) {
+    return input->shares_memory && input->max_memory == 0;
+}
+
+// Grows the smallest plan into its `share` of `spare`, or into as much of that as other models have left.
+static bool share_out_beside_others(const PlanInput *input, size_t spare, size_t share, MemoryPlan *plan) {
+    MemoryPlan alone = *plan;
+    share_out(input, share, &alone);
+    // However many models there are, the user's other programs are left a quarter.
+    size_t unusable = input->memory_taken + (is_modest(input) ? spare / 4 : 0);
+    if (unusable > spare) {
+        return false;
+    }
+    share_out(input, min_size(share, spare - unusable), plan);
+    return plan->context == alone.context;
+}
+
 bool plan_memory(const PlanInput *wishes, MemoryPlan *plan, Error *error) {
     PlanInput granted = *wishes;
     const PlanInput *input = &granted;
@@ -118,7 +135,10 @@ bool plan_memory(const PlanInput *wishes, MemoryPlan *plan, Error *error) {
                          budget == input->max_memory ? " --max-memory" : " this machine", plan->summary);
     }
     size_t spare = budget - plan->size;
-    share_out(input, input->shares_memory && input->max_memory == 0 ? spare / 2 : spare, plan);
+    size_t share = spare / (size_t)max_int(input->model_count, is_modest(input) ? 2 : 1);
+    if (!share_out_beside_others(input, spare, share, plan)) {
+        return error_set(error, ERROR_BUSY, "the model does not fit beside those that are loaded");
+    }
     summarize(input, budget, plan);
     return true;
 }

@@ -19,6 +19,8 @@ typedef struct PlanInput {
     int context;       // the most that is wanted
     int sequences;     // likewise
     size_t max_memory;
+    size_t memory_taken; // of the budget, by other models
+    int model_count;     // how many share what is spare; 0 counts as 1
     int max_pages;
     int max_snapshots;
 } PlanInput;
@@ -33,6 +35,7 @@ typedef struct MemoryPlan {
 } MemoryPlan;
 
 // If not even a short context fits, the error gives the whole budget.
+// The context never depends on `memory_taken`: if that leaves too little for it, the error is ERROR_BUSY.
 bool plan_memory(const PlanInput *wishes, MemoryPlan *plan, Error *error);
 
 typedef struct SpeltSize {

@@ -162,6 +162,8 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
         .sequences =
             min_int(min_int(sequences, limits->runs), min_int(limits->generated_rows, limits->outputs)),
         .max_memory = options->max_memory,
+        .memory_taken = options->memory_taken,
+        .model_count = options->model_count,
         .max_pages = options->max_pages,
         .max_snapshots = options->max_saved_states,
     };
@@ -173,7 +175,7 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
         }
         input.host_memory = host.memory;
         // Other programs may hold part of the card.
-        size_t reachable = backend->held_size + backend->ops->free_memory(backend);
+        size_t reachable = backend->held_size + backend->ops->free_memory(backend) + options->memory_taken;
         input.device_memory = reachable < input.device_memory ? reachable : input.device_memory;
     } else {
         input.shares_memory = true;

@@ -1,5 +1,6 @@
 #include "hub/hub.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -159,10 +160,20 @@ static bool update(const HubCache *cache, const HubName *name, const HubOptions 
     return *path != NULL;
 }
 
+static atomic_bool downloads_forbidden;
+
+void hub_forbid_downloads(void) {
+    atomic_store(&downloads_forbidden, true);
+}
+
 static bool locate(const HubCache *cache, const HubName *name, const HubOptions *options, char **path,
                    Error *error) {
     if (!find_on_disk(cache, name->variant, path, error)) {
         return false;
+    }
+    if (atomic_load(&downloads_forbidden)) {
+        return *path != NULL ||
+               error_set(error, ERROR_NOT_FOUND, "it is not on disk: `dunlin pull` fetches it");
     }
     if (environment_is_offline()) {
         return *path != NULL ||

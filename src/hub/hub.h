@@ -32,6 +32,10 @@ typedef struct HubOptions {
 // Fetches what is missing. Without `refresh`, a model that is whole on disk needs no network.
 char *hub_resolve(const char *name, const HubOptions *options, Error *error);
 
+// From now on hub_resolve, on any thread, finds only what is on disk. It cannot be undone: a server calls it
+// before it takes requests.
+void hub_forbid_downloads(void);
+
 // A model in the cache, whoever downloaded it.
 typedef struct HubModel {
     char *name;    // owned; OWNER/REPO[:VARIANT], as hub_resolve takes it

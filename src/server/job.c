@@ -7,6 +7,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "server/catalog.h"
 #include "server/entropy.h"
 #include "server/routes.h"
 
@@ -26,10 +27,13 @@ struct Job {
     // From workers_submit until `task.done`, these and the two above are the worker's.
     Task task;
     char *rest;
+    HubModels on_disk;
     Buffer body_text;
     Json *body;
     Order order;
 
+    void (*then)(Job *job); // what follows `task.done`, which a settled claim activates too
+    Claim claim;
     Generation *generations[ORDER_MAX_CHOICES];
     int generation_count;
     Answer answer;
@@ -78,6 +82,8 @@ static void job_free(Job *job) {
     free_event(job->news);
     free_event(job->beat);
     order_free(&job->order);
+    roster_release(desk->roster, &job->claim);
+    hub_models_free(&job->on_disk);
     json_object_put(job->body);
     buffer_free(&job->body_text);
     buffer_free(&job->out);
@@ -96,6 +102,10 @@ static void flush_stream(Job *job) {
 
 // Sends the rest of `out` as the end of the reply, and frees the job.
 static void conclude(Job *job, int status) {
+    if (job->route != NULL) {
+        tally_outcome(&job->desk->tally, job->route->path,
+                      job->exchange.request != NULL ? status : STATUS_CLIENT_LEFT);
+    }
     if (job->streaming) {
         flush_stream(job);
         exchange_stream_end(&job->exchange);
@@ -129,15 +139,19 @@ static void fail(Job *job) {
     refuse(job, &refusal);
 }
 
+static bool report_closing(Error *error) {
+    return error_set(error, ERROR_BUSY, "the server is shutting down");
+}
+
+// The only other cause is a client that has left, and will not hear the reason.
 static void cancel(void *context) {
     Job *job = context;
+    Error reason;
+    report_closing(&reason);
+    roster_refuse(job->desk->roster, &job->claim, &reason);
     for (int i = 0; i < job->generation_count; i++) {
         generation_cancel(job->generations[i]);
     }
-}
-
-static bool report_closing(Error *error) {
-    return error_set(error, ERROR_BUSY, "the server is shutting down");
 }
 
 // ---- Generating ----
@@ -161,16 +175,16 @@ static void finish(Job *job) {
         char summary[512];
         ending_describe(&reply->ending, summary, sizeof summary);
         say(job, summary);
+        tally_timings(&job->desk->tally, &reply->ending.timings);
         if (reply->finish == FINISH_FAILED && !has_failed(job)) {
             job->error = reply->ending.error;
         } else if (reply->finish == FINISH_CANCELLED && !has_failed(job)) {
-            // The only other cause is a client that has left, and will not hear this.
             report_closing(&job->error);
         }
     }
     const Dialect *dialect = dialect_of(job);
     if (has_failed(job) ||
-        (dialect->keep != NULL && !dialect->keep(&job->answer, job->desk->model->archive, &job->error))) {
+        (dialect->keep != NULL && !dialect->keep(&job->answer, job->claim.model->archive, &job->error))) {
         fail(job);
         return;
     }
@@ -213,7 +227,7 @@ static void start_stream(Job *job) {
 
 // No header is sent until the engine has accepted every choice, so that a refusal has a real status.
 static void generate(Job *job) {
-    const ServedModel *model = job->desk->model;
+    const ServedModel *model = job->claim.model;
     job->answer =
         (Answer){.created = time(NULL), .model = model->name, .order = &job->order, .place = &job->place};
     GenerationHooks hooks = {.wake = wake, .event = on_reply_event, .context = job};
@@ -233,53 +247,98 @@ static void generate(Job *job) {
     }
 }
 
-// ---- Preparing ----
+// ---- Preparing, on a worker ----
 
-static bool parse_body(Job *job, Error *error) {
-    bool parsed = buffer_check(&job->body_text, error) &&
-                  json_parse(buffer_text(&job->body_text), job->body_text.length, &job->body, error);
-    buffer_free(&job->body_text);
-    return parsed && (json_object_is_type(job->body, json_type_object) ||
-                      error_set(error, ERROR_INVALID, "the request's body must be a JSON object"));
-}
-
-static bool read_request(Job *job, Error *error) {
-    const ServedModel *model = job->desk->model;
-    if (strcmp(job->route->method, "POST") == 0 && !parse_body(job, error)) {
-        return false;
-    }
-    if (job->route->query != NULL) {
-        return job->route->query(&(Query){model, job->body, job->rest}, &job->out, error);
-    }
-    job->order = order_start(model);
-    return job->route->dialect->read(model, job->body, &job->order, error);
-}
-
-static void prepare(void *context) {
+static void parse_body(void *context) {
     Job *job = context;
+    bool parsed = buffer_check(&job->body_text, &job->error) &&
+                  json_parse(buffer_text(&job->body_text), job->body_text.length, &job->body, &job->error);
+    buffer_free(&job->body_text);
+    if (parsed && !json_object_is_type(job->body, json_type_object)) {
+        error_write(&job->error, ERROR_INVALID, "the request's body must be a JSON object");
+    }
+}
+
+// A cache that cannot be read holds no models.
+static void list_disk(void *context) {
+    Job *job = context;
+    Error ignored;
+    (void)hub_list(&job->on_disk, &ignored);
+}
+
+static void read_request(void *context) {
+    Job *job = context;
+    const ServedModel *model = job->claim.model;
     Error error = {0};
-    if (!read_request(job, &error)) {
+    job->order = order_start(model);
+    bool read = job->route->query != NULL ? job->route->query(&(Query){model, job->body}, &job->out, &error)
+                                          : job->route->dialect->read(model, job->body, &job->order, &error);
+    if (!read) {
         job->error = error;
     }
 }
 
-static void on_prepared(evutil_socket_t socket, short what, void *context) {
+// ---- Between the preparations ----
+
+static void hand_over(Job *job, void (*work)(void *job), void (*then)(Job *job)) {
+    job->task.work = work;
+    job->then = then;
+    workers_submit(job->desk->workers, &job->task);
+}
+
+static void resume(evutil_socket_t socket, short what, void *context) {
     (void)socket;
     (void)what;
     Job *job = context;
-    if (job->desk->closing) {
-        report_closing(&job->error);
-    }
-    if (has_failed(job)) {
-        fail(job);
-    } else if (job->route->query != NULL) {
-        conclude(job, STATUS_OK);
-    } else if (job->exchange.request == NULL) {
+    if (job->exchange.request == NULL) {
         say(job, "cancelled before it began");
-        job_free(job);
-    } else {
-        generate(job);
+        conclude(job, STATUS_CLIENT_LEFT);
+        return;
     }
+    if (job->desk->state == DESK_CLOSED) {
+        report_closing(&job->error);
+    } else if (job->claim.error.kind != ERROR_NONE) {
+        job->error = job->claim.error;
+    }
+    (has_failed(job) ? fail : job->then)(job);
+}
+
+static void answer_query(Job *job) {
+    conclude(job, STATUS_OK);
+}
+
+static void use_model(Job *job) {
+    hand_over(job, read_request, job->route->query != NULL ? answer_query : generate);
+}
+
+static void claim_model(Job *job) {
+    Roster *roster = job->desk->roster;
+    Place *place = catalog_choose(roster, &job->on_disk, json_member_text(job->body, "model"), &job->error);
+    if (place == NULL) {
+        fail(job);
+        return;
+    }
+    job->then = use_model;
+    roster_claim(roster, place, &job->claim, job->task.done);
+}
+
+static void find_model(Job *job) {
+    if (catalog_needs_disk(job->desk->roster, json_member_text(job->body, "model"))) {
+        hand_over(job, list_disk, claim_model);
+    } else {
+        claim_model(job);
+    }
+}
+
+static void report(Job *job) {
+    if (!job->route->report(&(Survey){job->desk, &job->on_disk, job->rest}, &job->out, &job->error)) {
+        fail(job);
+        return;
+    }
+    if (job->route->content_type != NULL) {
+        exchange_add_header(&job->exchange, "Content-Type", job->route->content_type);
+    }
+    conclude(job, STATUS_OK);
 }
 
 // ---- Admitting ----
@@ -300,11 +359,14 @@ static bool check_route(Job *job, Refusal *refusal) {
 }
 
 static bool check_desk(const Desk *desk, const Route *route, Error *error) {
-    if (desk->closing) {
-        return report_closing(error);
+    if (route->always) {
+        return true;
     }
-    if (desk->model == NULL) {
+    if (desk->state == DESK_STARTING) {
         return error_set(error, ERROR_BUSY, "the model is still loading");
+    }
+    if (desk->state != DESK_OPEN) {
+        return report_closing(error);
     }
     return route->open || desk->job_count <= MAX_JOBS ||
            error_set(error, ERROR_BUSY, "%d requests are in progress already", MAX_JOBS);
@@ -313,7 +375,7 @@ static bool check_desk(const Desk *desk, const Route *route, Error *error) {
 // Takes from the request all that is needed later, when its client may be gone.
 static bool equip(Job *job, Error *error) {
     struct event_base *loop = job->desk->loop;
-    job->task = (Task){.work = prepare, .context = job, .done = event_new(loop, -1, 0, on_prepared, job)};
+    job->task = (Task){.context = job, .done = event_new(loop, -1, 0, resume, job)};
     job->news = event_new(loop, -1, 0, on_news, job);
     job->beat = evtimer_new(loop, on_beat, job);
     job->rest = evhttp_uridecode(exchange_path(&job->exchange) + strlen(job->route->path), false, NULL);
@@ -332,11 +394,12 @@ static void admit(Job *job) {
         refuse(job, &refusal);
     } else if (!check_desk(job->desk, job->route, &job->error) || !equip(job, &job->error)) {
         fail(job);
-    } else if (job->route->open) {
-        prepare(job);
-        on_prepared(-1, 0, job);
+    } else if (job->route->report == NULL) {
+        hand_over(job, parse_body, find_model);
+    } else if (job->route->lists_disk) {
+        hand_over(job, list_disk, report);
     } else {
-        workers_submit(job->desk->workers, &job->task);
+        report(job);
     }
 }
 
@@ -356,7 +419,7 @@ void desk_take(Desk *desk, struct evhttp_request *request) {
 }
 
 void desk_close(Desk *desk) {
-    desk->closing = true;
+    desk->state = DESK_CLOSED;
     for (Job *job = desk->jobs; job != NULL; job = job->next) {
         cancel(job);
     }

@@ -9,7 +9,6 @@ void served_model_free(ServedModel *model) {
     chat_template_free(model->template);
     engine_close(model->engine);
     token_index_free(model->token_index);
-    archive_free(model->archive);
     free(model->name);
     free(model);
 }

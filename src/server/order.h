@@ -26,10 +26,9 @@ typedef struct ServedModel {
     char *name;              // owned
     Engine *engine;          // owned
     ChatTemplate *template;  // owned; NULL for a model that can only complete raw text
-    Archive *archive;        // owned, and locks itself; NULL outside a server
+    Archive *archive;        // borrowed, and locks itself; NULL outside a server
     TokenIndex *token_index; // owned, and locks itself
     ReplySettings defaults;
-    int64_t loaded_at; // Unix time
 } ServedModel;
 
 // Takes NULL.

@@ -7,50 +7,6 @@
 #include "server/openai.h"
 #include "server/wire.h"
 
-static bool report_health(const Query *query, Buffer *out, Error *error) {
-    (void)query;
-    (void)error;
-    wire_open_object(out, NULL);
-    wire_text(out, "status", "ok");
-    wire_close_object(out);
-    return true;
-}
-
-static void write_model(const ServedModel *model, Buffer *out) {
-    const EngineFacts *facts = engine_facts(model->engine);
-    wire_open_object(out, NULL);
-    wire_text(out, "id", model->name);
-    wire_text(out, "object", "model");
-    wire_integer(out, "created", model->loaded_at);
-    wire_text(out, "owned_by", "dunlin");
-    // Clients look for the context under one name or the other.
-    wire_integer(out, "context_length", facts->context);
-    wire_integer(out, "max_model_len", facts->context);
-    wire_text(out, "family", facts->family);
-    wire_text(out, "backend", facts->backend);
-    wire_close_object(out);
-}
-
-static bool list_models(const Query *query, Buffer *out, Error *error) {
-    (void)error;
-    wire_open_object(out, NULL);
-    wire_text(out, "object", "list");
-    wire_open_array(out, "data");
-    write_model(query->model, out);
-    wire_close_array(out);
-    wire_close_object(out);
-    return true;
-}
-
-static bool show_model(const Query *query, Buffer *out, Error *error) {
-    if (strcmp(query->rest, query->model->name) != 0) {
-        return error_set(error, ERROR_NOT_FOUND, "no model is named '%.200s': this server has '%s'",
-                         query->rest, query->model->name);
-    }
-    write_model(query->model, out);
-    return true;
-}
-
 static bool tokenize(const Query *query, Buffer *out, Error *error) {
     static const UnmetField UNMET[] = {{"with_pieces", "false"}, {0}};
     bool add_special = false;
@@ -118,9 +74,12 @@ static const Route ROUTES[] = {
     {"POST", "/v1/messages/count_tokens", .dialect = &anthropic_dialect, .query = count_message_tokens},
     {"POST", "/tokenize", .dialect = &chat_completions_dialect, .query = tokenize},
     {"POST", "/apply-template", .dialect = &chat_completions_dialect, .query = apply_template},
-    {"GET", "/v1/models", .dialect = &chat_completions_dialect, .query = list_models},
-    {"GET", "/v1/models/", .dialect = &chat_completions_dialect, .query = show_model},
-    {"GET", "/health", .dialect = &chat_completions_dialect, .query = report_health, .open = true},
+    {"GET", "/v1/models", .dialect = &chat_completions_dialect, .report = report_models, .lists_disk = true},
+    {"GET", "/v1/models/", .dialect = &chat_completions_dialect, .report = report_model, .lists_disk = true},
+    {"GET", "/health", .dialect = &chat_completions_dialect, .report = report_health, .open = true},
+    {"GET", "/status", .dialect = &chat_completions_dialect, .report = report_status, .always = true},
+    {"GET", "/metrics", .dialect = &chat_completions_dialect, .report = report_metrics, .always = true,
+     .content_type = "text/plain; version=0.0.4; charset=utf-8"},
 };
 
 const Route *route_find(const char *path) {

@@ -2,20 +2,24 @@
 #pragma once
 
 #include "server/dialect.h"
+#include "server/reports.h"
 
 // A request that is answered without running the model. Everything is borrowed.
 typedef struct Query {
     const ServedModel *model;
-    Json *body;       // an object; NULL for a GET
-    const char *rest; // the decoded part of the path that follows the route's
+    Json *body; // an object
 } Query;
 
 typedef struct Route {
     const char *method;
     const char *path;       // one that ends in a slash stands for all that lie below it
-    const Dialect *dialect; // words the refusals, and the answer unless there is a `query`
+    const Dialect *dialect; // words the refusals, and the answer unless there is a `query` or a `report`
     bool (*query)(const Query *query, Buffer *out, Error *error);
-    bool open; // needs no key; so its query must be quick, and runs on the socket thread
+    Report *report;
+    const char *content_type; // of a report that is not JSON
+    bool lists_disk;          // the report needs the models that are on disk
+    bool open;                // needs no key
+    bool always;              // is answered while the server starts and stops too
 } Route;
 
 // NULL if there is none.

@@ -13,12 +13,13 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
+#include "hub/hub.h"
 #include "server/job.h"
 
 enum {
     MAX_BODY_SIZE = 32 << 20,
-    ARCHIVE_BYTES = 64 << 20,
     MAX_HEADERS_SIZE = 64 << 10,
     CALLBACKS_BETWEEN_POLLS = 16,
     PAUSE_MICROSECONDS = 50 * 1000,
@@ -32,9 +33,10 @@ typedef struct Server {
     char url[80];
     struct evhttp *http;
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
-    struct event *engine_check;
-    Task loading;
-    ServedModel *model;
+    struct event *tending;
+    struct event *deadline; // of the draining
+    struct event *loaded;
+    Claim claim; // on each of the first models in turn
     Desk desk;
     Error error; // why the server ended, unless it was asked to
 } Server;
@@ -49,34 +51,54 @@ static void exit_if_idle(Server *server) {
 }
 
 static void stop(Server *server) {
-    // With their handlers gone, a second signal ends the process at once.
+    // With their handlers gone, another signal ends the process at once.
     for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
         event_del(server->signals[i]);
     }
-    event_del(server->engine_check);
+    event_del(server->tending);
     desk_close(&server->desk);
     exit_if_idle(server);
 }
 
-static void on_signal(evutil_socket_t number, short what, void *server) {
-    (void)number;
+static void on_deadline(evutil_socket_t socket, short what, void *server) {
+    (void)socket;
     (void)what;
     stop(server);
 }
 
+static void on_signal(evutil_socket_t number, short what, void *context) {
+    (void)number;
+    (void)what;
+    Server *server = context;
+    Desk *desk = &server->desk;
+    int seconds = server->options->drain_seconds;
+    if (desk->state != DESK_OPEN || desk->job_count == 0 || seconds == 0) {
+        stop(server);
+        return;
+    }
+    char line[128];
+    (void)snprintf(line, sizeof line, "Stopping once %d %s ended, or in %d s; a second signal cancels",
+                   desk->job_count, desk->job_count == 1 ? "request has" : "requests have", seconds);
+    desk->logger.write(desk->logger.context, line);
+    desk->state = DESK_DRAINING;
+    evtimer_add(server->deadline, &(struct timeval){.tv_sec = seconds});
+}
+
 static void on_job_end(void *context) {
     Server *server = context;
-    if (server->desk.closing) {
+    if (server->desk.state == DESK_DRAINING && server->desk.job_count == 0) {
+        stop(server);
+    } else if (server->desk.state == DESK_CLOSED) {
         exit_if_idle(server);
     }
 }
 
 // The device can fail with no request in progress, as while the cache is saved.
-static void check_engine(evutil_socket_t socket, short what, void *context) {
+static void tend(evutil_socket_t socket, short what, void *context) {
     (void)socket;
     (void)what;
     Server *server = context;
-    if (engine_load(server->model->engine).failed) {
+    if (!roster_tend(server->desk.roster)) {
         error_write(&server->error, ERROR_SYSTEM, "the device has failed, so the server stops");
         stop(server);
     }
@@ -84,35 +106,54 @@ static void check_engine(evutil_socket_t socket, short what, void *context) {
 
 // ---- Loading ----
 
-static void load(void *context) {
-    Server *server = context;
-    Error error = {0};
-    server->model = server->options->load(server->options->context, &error);
-    if (server->model != NULL) {
-        server->model->archive = archive_create(ARCHIVE_BYTES, &error);
-    }
-    if (server->model == NULL || server->model->archive == NULL) {
-        served_model_free(server->model);
-        server->model = NULL;
-        server->error = error;
-    }
-}
-
-// Until now a signal ends the process where it stands, which a long download calls for.
-static void on_loaded(evutil_socket_t socket, short what, void *context) {
-    (void)socket;
-    (void)what;
-    Server *server = context;
-    if (server->model == NULL) {
-        stop(server);
+// Goes on to `place`, or opens the desk if it is NULL. Until then a signal ends the process where it stands,
+// which a long download calls for.
+static void load_from(Server *server, Place *place) {
+    if (place != NULL) {
+        roster_claim(server->desk.roster, place, &server->claim, server->loaded);
         return;
     }
     for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
         event_add(server->signals[i], NULL);
     }
-    event_add(server->engine_check, &(struct timeval){.tv_sec = 1});
-    server->desk.model = server->model;
+    event_add(server->tending, &(struct timeval){.tv_sec = 1});
+    hub_forbid_downloads();
+    server->desk.state = DESK_OPEN;
     server->options->on_ready(server->options->context, server->url);
+}
+
+static void on_loaded(evutil_socket_t socket, short what, void *context) {
+    (void)socket;
+    (void)what;
+    Server *server = context;
+    Place *next = server->claim.place->next;
+    server->error = server->claim.error;
+    roster_release(server->desk.roster, &server->claim);
+    if (server->error.kind != ERROR_NONE) {
+        stop(server);
+    } else {
+        load_from(server, next);
+    }
+}
+
+static bool fill_roster(Server *server, Error *error) {
+    const ServerOptions *options = server->options;
+    Desk *desk = &server->desk;
+    RosterOptions settings = {
+        .loop = desk->loop,
+        .workers = desk->workers,
+        .logger = options->logger,
+        .load = options->load,
+        .context = options->context,
+        .idle_seconds = options->idle_seconds,
+    };
+    desk->roster = roster_create(&settings, error);
+    bool filled = desk->roster != NULL;
+    for (int i = 0; filled && i < options->source_count; i++) {
+        filled = roster_find(desk->roster, options->sources[i]) != NULL ||
+                 roster_pin(desk->roster, options->sources[i], error) != NULL;
+    }
+    return filled;
 }
 
 // ---- Listening ----
@@ -231,10 +272,11 @@ static bool create_events(Server *server, Error *error) {
     }
     server->desk.loop = loop;
     server->http = evhttp_new(loop);
-    server->loading =
-        (Task){.work = load, .context = server, .done = event_new(loop, -1, 0, on_loaded, server)};
-    server->engine_check = event_new(loop, -1, EV_PERSIST, check_engine, server);
-    bool created = server->http != NULL && server->engine_check != NULL && server->loading.done != NULL;
+    server->loaded = event_new(loop, -1, 0, on_loaded, server);
+    server->deadline = evtimer_new(loop, on_deadline, server);
+    server->tending = event_new(loop, -1, EV_PERSIST, tend, server);
+    bool created =
+        server->http != NULL && server->loaded != NULL && server->deadline != NULL && server->tending != NULL;
     for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
         server->signals[i] = evsignal_new(loop, STOP_SIGNALS[i], on_signal, server);
         created &= server->signals[i] != NULL;
@@ -244,14 +286,16 @@ static bool create_events(Server *server, Error *error) {
 
 static bool serve(Server *server, Error *error) {
     configure_http(server->http, &server->desk);
-    if (!start_listening(server, error)) {
+    const ServerOptions *options = server->options;
+    if (!start_listening(server, error) ||
+        (options->on_listen != NULL && !options->on_listen(options->context, server->url, error))) {
         return false;
     }
     server->desk.workers = workers_start(error);
-    if (server->desk.workers == NULL) {
+    if (server->desk.workers == NULL || !fill_roster(server, error)) {
         return false;
     }
-    workers_submit(server->desk.workers, &server->loading);
+    load_from(server, roster_first(server->desk.roster));
     if (event_base_dispatch(server->desk.loop) != 0) {
         return error_set(error, ERROR_SYSTEM, "the event loop failed");
     }
@@ -264,17 +308,13 @@ static void dismantle(Server *server) {
         evhttp_free(server->http);
     }
     workers_stop(server->desk.workers);
-    served_model_free(server->model);
-    for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
-        if (server->signals[i] != NULL) {
-            event_free(server->signals[i]);
+    roster_free(server->desk.roster);
+    struct event *events[] = {server->signals[0], server->signals[1], server->tending, server->deadline,
+                              server->loaded};
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        if (events[i] != NULL) {
+            event_free(events[i]);
         }
-    }
-    if (server->engine_check != NULL) {
-        event_free(server->engine_check);
-    }
-    if (server->loading.done != NULL) {
-        event_free(server->loading.done);
     }
     if (server->desk.loop != NULL) {
         event_base_free(server->desk.loop);
@@ -286,6 +326,7 @@ bool server_run(const ServerOptions *options, Error *error) {
     server.desk = (Desk){
         .access = &options->access,
         .logger = options->logger,
+        .start_time = clock_seconds(),
         .on_job_end = on_job_end,
         .context = &server,
     };

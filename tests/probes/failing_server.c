@@ -12,7 +12,9 @@ static bool survives(void *context, const Step *step) {
     return step->run_count < 2;
 }
 
-static ServedModel *load(void *path, Error *error) {
+static ServedModel *load(void *context, const char *path, size_t memory_taken, Error *error) {
+    (void)context;
+    (void)memory_taken;
     ServedModel *model = memory_allocate(1, sizeof *model, error);
     if (model != NULL) {
         model->engine = spy_open(path, &(SpyOptions){.on_step = survives});
@@ -42,9 +44,10 @@ int main(int argc, char **argv) {
         .host = "localhost",
         .access = {.key = argv[2]},
         .logger = {.write = say},
+        .sources = (const char *[]){argv[1]},
+        .source_count = 1,
         .load = load,
         .on_ready = announce,
-        .context = argv[1],
     };
     Error error = {0};
     if (!server_run(&options, &error)) {

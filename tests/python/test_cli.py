@@ -64,7 +64,7 @@ def test_the_manual_has_every_flag(call, repository, verb):
         (["serve", "--allowed-host", "box:80"], 2, "without a port"),
         (["run"], 1, "name a model"),
         (["run", "./model"], 1, "the prompt is empty"),
-        (["serve", "./one", "./two"], 1, "one model"),
+        (["serve", "--idle-unload", "soon"], 2, "a time such as"),
     ],
 )
 def test_a_bad_command_line_gets_one_line(call, words, status, cause):

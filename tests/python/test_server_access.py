@@ -18,6 +18,8 @@ ROUTES = [
     ("POST", "/v1/messages/count_tokens"),
     ("POST", "/tokenize"),
     ("POST", "/apply-template"),
+    ("GET", "/status"),
+    ("GET", "/metrics"),
     ("GET", "/v1/models"),
     ("GET", "/v1/models/llama"),
 ]

@@ -28,7 +28,10 @@ def model(fixtures_dir):
 
 @pytest.fixture(scope="module")
 def server(dunlin, model, tmp_path_factory):
-    with serving(dunlin, model, tmp_path_factory.mktemp("home"), "--max-context", str(CONTEXT)) as server:
+    home = tmp_path_factory.mktemp("home")
+    with serving(
+        dunlin, model, home, "--max-context", str(CONTEXT), env={"HF_HUB_CACHE": str(home)}
+    ) as server:
         yield server
 
 

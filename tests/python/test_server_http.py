@@ -23,7 +23,7 @@ def endless_model(tmp_path_factory):
 
 @pytest.fixture
 def server(dunlin, endless_model, tmp_path):
-    with serving(dunlin, endless_model, tmp_path, "--threads", "1") as server:
+    with serving(dunlin, endless_model, tmp_path, "--threads", "1", "--drain-time", "1s") as server:
         yield server
 
 
@@ -166,15 +166,17 @@ def test_health_is_503_while_the_model_loads(dunlin, tmp_path):
         spare.close()
         env = environment(tmp_path, HF_ENDPOINT=f"http://127.0.0.1:{hub.getsockname()[1]}", no_proxy="*")
         env |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "", "HF_TOKEN": ""}
-        server = Server([dunlin, "serve", "someone/model", "--port", str(port)], env)
+        server = Server([dunlin, "serve", "someone/model", "--port", str(port), "--api-key", KEY], env)
         server.port = port
         try:
             hub.settimeout(PATIENCE)
             with hub.accept()[0]:
                 response = server.request("GET", "/health", key=None)
+                status = server.request("GET", "/status").json()
         finally:
             server.stop()
     assert (response.status, response.error()) == (503, "the model is still loading")
+    assert [(model["name"], model["state"]) for model in status["models"]] == [("someone/model", "loading")]
 
 
 @pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")

@@ -281,7 +281,7 @@ def test_access_is_refused_in_anthropics_shape(server):
 
 def test_stopping_the_server_breaks_a_stream_with_an_error(dunlin, tmp_path):
     model = write_scripted_model(tmp_path / "model", ["la "], endless=True)
-    with serving(dunlin, model, tmp_path, "--threads", "1") as server:
+    with serving(dunlin, model, tmp_path, "--threads", "1", "--drain-time", "0") as server:
         stream = server.anthropic.messages.create(model="any", max_tokens=10**6, messages=HELLO, stream=True)
         next(stream)
         server.process.terminate()

@@ -292,7 +292,7 @@ def test_overflow_is_a_400_before_any_stream(server, streamed):
 
 def test_stopping_the_server_fails_the_response(dunlin, tmp_path):
     model = write_scripted_model(tmp_path / "model", ["la "], endless=True)
-    with serving(dunlin, model, tmp_path, "--threads", "1") as server:
+    with serving(dunlin, model, tmp_path, "--threads", "1", "--drain-time", "0") as server:
         stream = server.client.responses.create(model="any", input="Hello", stream=True)
         next(stream)
         server.process.terminate()

@@ -133,10 +133,17 @@ class Server:
 
 
 @contextmanager
-def serving(dunlin: Path, model: Path | str, home: Path, *flags: str, key: str = KEY) -> Iterator[Server]:
+def serving(
+    dunlin: Path,
+    model: Path | str | None,
+    home: Path,
+    *flags: str,
+    key: str = KEY,
+    env: Mapping[str, str] | None = None,
+) -> Iterator[Server]:
     """An empty `key` leaves the choice to the server. It must end cleanly, which sanitizers rely on."""
-    command = [str(dunlin), "serve", str(model), "--port", "0", *flags]
-    server = Server(command, environment(home, DUNLIN_API_KEY=key))
+    command = [str(dunlin), "serve", *([] if model is None else [str(model)]), "--port", "0", *flags]
+    server = Server(command, environment(home, DUNLIN_API_KEY=key, **(env or {})))
     try:
         server.wait_until_ready()
         yield server

@@ -49,6 +49,28 @@ static void test_room_for_a_draft_never_keeps_a_model_from_running(void **state)
     assert_true(plan.context >= 8192);
 }
 
+static void test_other_models_cost_cached_pages_but_never_context(void **state) {
+    (void)state;
+    PlanInput input = big_hybrid();
+    MemoryPlan alone;
+    Error error = {0};
+    assert_succeeds(plan_memory(&input, &alone, &error), &error);
+    int refusals = 0;
+    for (size_t taken = 0; taken <= input.device_memory; taken += MEBIBYTES(1000)) {
+        MemoryPlan plan;
+        input.memory_taken = taken;
+        if (plan_memory(&input, &plan, &error)) {
+            assert_int_equal(plan.context, alone.context);
+            assert_true(plan.size + taken <= input.device_memory);
+        } else {
+            assert_int_equal(error.kind, ERROR_BUSY);
+            assert_true(taken > MEBIBYTES(40 << 10));
+            refusals++;
+        }
+    }
+    assert_true(refusals > 0);
+}
+
 static void test_a_model_that_does_not_fit_gets_its_budget_told(void **state) {
     (void)state;
     PlanInput input = big_hybrid();
@@ -145,6 +167,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context),
         cmocka_unit_test(test_room_for_a_draft_never_keeps_a_model_from_running),
+        cmocka_unit_test(test_other_models_cost_cached_pages_but_never_context),
         cmocka_unit_test(test_a_model_that_does_not_fit_gets_its_budget_told),
         cmocka_unit_test(test_every_plan_stays_inside_its_budget),
         cmocka_unit_test(test_warming_memory_spares_the_snapshots_in_use),

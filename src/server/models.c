@@ -1,0 +1,76 @@
+// GET /v1/models: those that the server was started with, then the others that a request may name.
+#include "server/catalog.h"
+#include "server/reports.h"
+#include "server/wire.h"
+
+static void open_model(const char *name, int64_t created, bool loaded, Buffer *out) {
+    wire_open_object(out, NULL);
+    wire_text(out, "id", name);
+    wire_text(out, "object", "model");
+    wire_integer(out, "created", created);
+    wire_text(out, "owned_by", "dunlin");
+    wire_flag(out, "loaded", loaded);
+}
+
+static void write_place(const Place *place, Buffer *out) {
+    open_model(place->name, place->loaded_at, place->model != NULL, out);
+    if (place->context > 0) {
+        // Clients look for the context under one name or the other.
+        wire_integer(out, "context_length", place->context);
+        wire_integer(out, "max_model_len", place->context);
+    }
+    if (place->model != NULL) {
+        wire_text(out, "family", engine_facts(place->model->engine)->family);
+        wire_text(out, "backend", engine_facts(place->model->engine)->backend);
+    }
+    wire_close_object(out);
+}
+
+static const Place *place_of(const Roster *roster, const HubModel *model) {
+    const Place *place = roster_find(roster, model->name);
+    return place != NULL ? place : roster_find_path(roster, model->path);
+}
+
+static void write_from_disk(const Roster *roster, const HubModel *model, Buffer *out) {
+    const Place *place = place_of(roster, model);
+    if (place != NULL) {
+        write_place(place, out);
+    } else {
+        open_model(model->name, model->time, false, out);
+        wire_close_object(out);
+    }
+}
+
+bool report_models(const Survey *survey, Buffer *out, Error *error) {
+    (void)error;
+    const Roster *roster = survey->desk->roster;
+    wire_open_object(out, NULL);
+    wire_text(out, "object", "list");
+    wire_open_array(out, "data");
+    for (const Place *place = roster_first(roster); place != NULL && place->pinned; place = place->next) {
+        write_place(place, out);
+    }
+    for (size_t i = 0; i < survey->on_disk->count; i++) {
+        const HubModel *model = &survey->on_disk->items[i];
+        const Place *place = model->path != NULL ? place_of(roster, model) : NULL;
+        if (model->path != NULL && (place == NULL || !place->pinned)) {
+            write_from_disk(roster, model, out);
+        }
+    }
+    wire_close_array(out);
+    wire_close_object(out);
+    return true;
+}
+
+bool report_model(const Survey *survey, Buffer *out, Error *error) {
+    const Place *place = roster_find(survey->desk->roster, survey->rest);
+    const HubModel *model = catalog_find(survey->on_disk, survey->rest);
+    if (place != NULL) {
+        write_place(place, out);
+    } else if (model != NULL) {
+        write_from_disk(survey->desk->roster, model, out);
+    }
+    return place != NULL || model != NULL ||
+           error_set(error, ERROR_NOT_FOUND, "no model is named '%.200s': GET /v1/models lists this server's",
+                     survey->rest);
+}

@@ -1,0 +1,20 @@
+// What a server says of itself. These need no model, and run on the socket thread.
+#pragma once
+
+#include "hub/hub.h"
+#include "server/desk.h"
+
+// Everything is borrowed.
+typedef struct Survey {
+    const Desk *desk;
+    const HubModels *on_disk; // empty unless the route asks for them
+    const char *rest;         // the decoded part of the path that follows the route's
+} Survey;
+
+typedef bool Report(const Survey *survey, Buffer *out, Error *error);
+
+Report report_health;
+Report report_models;
+Report report_model;
+Report report_status;
+Report report_metrics; // in Prometheus's text format
