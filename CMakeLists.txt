@@ -35,6 +35,10 @@ add_library(dunlin_core STATIC ${CORE_SOURCES})
 target_include_directories(dunlin_core PUBLIC src)
 target_link_libraries(dunlin_core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 
+include(cmake/embed.cmake)
+file(GLOB PAGE_SOURCES CONFIGURE_DEPENDS web/*)
+embed_files(PAGE_FILES ${PAGE_SOURCES})
+
 if(CLI_SOURCES)
     add_executable(dunlin ${CLI_SOURCES})
     target_link_libraries(dunlin PRIVATE dunlin_core)

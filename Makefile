@@ -13,7 +13,7 @@ export DUNLIN_BUILD = $(abspath $(BUILD))
 unexport PROMPT
 run: export RUN_PROMPT := $(value PROMPT)
 
-.PHONY: all run install cuda test test-arm64 test-real test-programs lint format clean
+.PHONY: all run install cuda test test-arm64 test-page test-real test-programs lint format clean
 .NOTPARALLEL:
 
 all:
@@ -35,6 +35,11 @@ test: test-programs
 	@scripts/python-environment .venv tests/requirements.txt
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(getconf _NPROCESSORS_ONLN)
 	.venv/bin/python -m pytest tests/python
+
+test-page: all
+	@scripts/install-packages page
+	@scripts/python-environment .venv tests/requirements.txt
+	.venv/bin/python -m pytest tests/page
 
 test-arm64:
 	@scripts/test-arm64 $(BUILD)/arm64

@@ -1,4 +1,6 @@
 // `dunlin serve`: models behind HTTP.
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,12 +35,23 @@ static ServedModel *load(void *context, const char *source, size_t memory_taken,
     return model;
 }
 
+// To the standard output, because the log must not hold the key.
+static void print_page_link(const char *url, const char *key) {
+    printf("Chat at %s/#key=", url);
+    for (const unsigned char *byte = (const unsigned char *)key; *byte != '\0'; byte++) {
+        printf(isalnum(*byte) || strchr("-_.", *byte) != NULL ? "%c" : "%%%02X", *byte);
+    }
+    printf("\n");
+    (void)fflush(stdout);
+}
+
 static void announce(void *context, const char *url) {
     const ServeOptions *options = context;
     if (!access_is_loopback(options->listen.host)) {
         terminal_say("Other machines can reach this server, and the key and all text travel unencrypted");
     }
     terminal_say("Listening on %s/v1 with the API key in %s", url, options->key.source);
+    print_page_link(url, options->key.text);
 }
 
 // That of --model, then the operands. The caller frees the array.

@@ -331,7 +331,8 @@ static void find_model(Job *job) {
 }
 
 static void report(Job *job) {
-    if (!job->route->report(&(Survey){job->desk, &job->on_disk, job->rest}, &job->out, &job->error)) {
+    if (!job->route->report(&(Survey){job->desk, &job->exchange, &job->on_disk, job->rest}, &job->out,
+                            &job->error)) {
         fail(job);
         return;
     }

@@ -3,10 +3,12 @@
 
 #include "hub/hub.h"
 #include "server/desk.h"
+#include "server/exchange.h"
 
 // Everything is borrowed.
 typedef struct Survey {
     const Desk *desk;
+    Exchange *exchange;       // for a report that adds headers
     const HubModels *on_disk; // empty unless the route asks for them
     const char *rest;         // the decoded part of the path that follows the route's
 } Survey;
@@ -16,5 +18,6 @@ typedef bool Report(const Survey *survey, Buffer *out, Error *error);
 Report report_health;
 Report report_models;
 Report report_model;
+Report report_page;
 Report report_status;
 Report report_metrics; // in Prometheus's text format

@@ -76,6 +76,9 @@ static const Route ROUTES[] = {
     {"POST", "/apply-template", .dialect = &chat_completions_dialect, .query = apply_template},
     {"GET", "/v1/models", .dialect = &chat_completions_dialect, .report = report_models, .lists_disk = true},
     {"GET", "/v1/models/", .dialect = &chat_completions_dialect, .report = report_model, .lists_disk = true},
+    {"GET", "/", .dialect = &chat_completions_dialect, .report = report_page, .open = true, .always = true},
+    {"GET", "/page/", .dialect = &chat_completions_dialect, .report = report_page, .open = true,
+     .always = true},
     {"GET", "/health", .dialect = &chat_completions_dialect, .report = report_health, .open = true},
     {"GET", "/status", .dialect = &chat_completions_dialect, .report = report_status, .always = true},
     {"GET", "/metrics", .dialect = &chat_completions_dialect, .report = report_metrics, .always = true,
@@ -84,8 +87,8 @@ static const Route ROUTES[] = {
 
 const Route *route_find(const char *path) {
     for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++) {
-        if (text_ends_with(route->path, "/") ? text_starts_with(path, route->path)
-                                             : strcmp(path, route->path) == 0) {
+        if (text_ends_with(route->path + 1, "/") ? text_starts_with(path, route->path)
+                                                 : strcmp(path, route->path) == 0) {
             return route;
         }
     }

@@ -12,7 +12,7 @@ typedef struct Query {
 
 typedef struct Route {
     const char *method;
-    const char *path;       // one that ends in a slash stands for all that lie below it
+    const char *path;       // but for "/", one that ends in a slash stands for all that lie below it
     const Dialect *dialect; // words the refusals, and the answer unless there is a `query` or a `report`
     bool (*query)(const Query *query, Buffer *out, Error *error);
     Report *report;
