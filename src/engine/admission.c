@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "engine/head_start.h"
+#include "engine/survey.h"
 
 enum {
     HEADROOM_PAGES = 2, // left for each running reply, so that a newcomer is not sent back at once
@@ -85,16 +87,14 @@ static void occupy(Scheduler *scheduler, Sequence *sequence) {
     scheduler->running_count++;
     sequence->leader = 0;
     sequence->stamp = clock_wall_nanoseconds();
-    if (sequence->start_time == 0) {
-        sequence->start_time = clock_seconds();
-    }
 }
 
 static ReuseLimit reuse_limit(const Sequence *sequence, const Match *match) {
     if (sequence->request.uncached) {
         return REUSE_DECLINED;
     }
-    if (match->length > 0 && match->length >= min_int(sequence->first_generated, sequence->length - 1)) {
+    if (match->length > 0 &&
+        match->length >= min_int(sequence->first_generated, sequence->prompt_length - 1)) {
         return REUSE_WHOLE;
     }
     if (sequence->ending.reuse.limit == REUSE_DAMAGED) {
@@ -168,21 +168,40 @@ static void begin_restoring(Scheduler *scheduler, Sequence *sequence, Page *tip,
     sequence->restore_goal = goal;
 }
 
+// Its head start was the whole reply, so nothing is restored or computed.
+static void end_at_once(Scheduler *scheduler, Sequence *sequence, ReuseSource source) {
+    sequence->ending.reuse = (Reuse){source, REUSE_WHOLE, sequence->prompt_length};
+    sequence->ending.timings.cache_n = sequence->prompt_length;
+    admission_end_waiting(scheduler, sequence);
+}
+
 // `*blocked` is set if the sequence lacks pages. Nobody behind it may start then, or it could wait for ever.
 static bool try_to_start(Scheduler *scheduler, Sequence *sequence, bool *blocked) {
+    double now = clock_seconds();
     bool cached = !sequence->request.uncached;
-    Match match = cache_match(&scheduler->cache, sequence->tokens, cached ? sequence->length : 0);
-    int limit = cached ? min_int(sequence->length - 1, sequence->disk_limit) : 0;
+    int length = sequence->resumed ? sequence->length : sequence->prompt_length;
+    Match match = cache_match(&scheduler->cache, sequence->tokens, cached ? length : 0);
     if (cached && find_leader(scheduler, sequence, match.length)) {
         return true;
     }
-    int spare = tree_spare_pages(&scheduler->cache.tree, match.base, sequence->length);
+    int spare = tree_spare_pages(&scheduler->cache.tree, match.base,
+                                 max_int(sequence->length, sequence->prompt_length + 1));
     *blocked = spare < HEADROOM_PAGES * scheduler->running_count;
     if (*blocked) {
         return true;
     }
-    occupy(scheduler, sequence);
+    sequence->start_time = sequence->start_time > 0 ? sequence->start_time : now;
+    int limit = cached ? min_int(length - 1, sequence->disk_limit) : 0;
     int on_disk = spill_find(scheduler->spill, &match, sequence->tokens, limit);
+    bool over = false;
+    if (!sequence->resumed && !head_start_give(scheduler, sequence, max_int(match.length, on_disk), &over)) {
+        return false;
+    }
+    if (over) {
+        end_at_once(scheduler, sequence, on_disk > 0 ? REUSE_DISK : REUSE_MEMORY);
+        return true;
+    }
+    occupy(scheduler, sequence);
     if (on_disk > 0) {
         begin_restoring(scheduler, sequence, match.deepest, on_disk);
         return true;
@@ -283,4 +302,17 @@ void admission_release(Scheduler *scheduler, Sequence *sequence) {
     trail_end(&scheduler->cache.tree, &sequence->trail);
     TAILQ_REMOVE(&scheduler->running, sequence, queue);
     scheduler->running_count--;
+}
+
+void admission_tell_end(Scheduler *scheduler, Sequence *sequence) {
+    sequence_end(sequence);
+    scheduler->totals.ended[sequence->ending.reason]++;
+    survey_add(&scheduler->totals, &sequence->ending);
+}
+
+void admission_end_waiting(Scheduler *scheduler, Sequence *sequence) {
+    admission_tell_end(scheduler, sequence);
+    TAILQ_REMOVE(&scheduler->waiting, sequence, queue);
+    scheduler->waiting_count--;
+    TAILQ_INSERT_TAIL(&scheduler->ended, sequence, queue);
 }

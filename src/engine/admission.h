@@ -17,3 +17,9 @@ bool admission_publish(Scheduler *scheduler, Sequence *sequence, bool with_snaps
 
 // Takes a running sequence's slot and pages from it. It is then in no queue.
 void admission_release(Scheduler *scheduler, Sequence *sequence);
+
+// Tells the listener, and adds the sequence to the totals.
+void admission_tell_end(Scheduler *scheduler, Sequence *sequence);
+
+// Does that for a waiting sequence, and moves it to the ended.
+void admission_end_waiting(Scheduler *scheduler, Sequence *sequence);

@@ -220,7 +220,7 @@ static void add_prompt_runs(Batch *batch, const SequenceQueue *running, const Pa
     }
 }
 
-void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace) {
+static void clear(Batch *batch) {
     batch->step = (Step){
         .runs = batch->runs,
         .tokens = batch->tokens,
@@ -230,10 +230,29 @@ void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace) {
     batch->change_count = 0;
     batch->prompt_work = 0;
     batch->full = false;
+}
+
+void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace) {
+    clear(batch);
     batch->shortest_first = !batch->shortest_first;
     add_generated_runs(batch, running);
     add_prompt_runs(batch, running, pace, pace_allowance(pace, batch->step.run_count > 0));
     batch->step.samplings = batch->step.output_count > 0 ? batch->samplings : NULL;
+}
+
+void batch_fill_head(Batch *batch, Sequence *sequence, const float *row) {
+    static const int32_t unread_page = 0;
+    clear(batch);
+    batch->members[0] = (Member){sequence, 0};
+    batch->runs[0] = (Run){.row_count = 1, .pages = &unread_page};
+    batch->tokens[0] = TOKEN_EMBEDDED;
+    batch->positions[0] = (Position){0};
+    batch->outputs[0] = 0;
+    batch->samplings[0] = sequence_sampling(sequence);
+    Step *step = &batch->step;
+    step->run_count = step->row_count = step->output_count = 1;
+    step->embeddings = row;
+    step->samplings = batch->samplings;
 }
 
 static bool settle_output(Batch *batch, Sequence *sequence, int output, Model *model, Error *error) {

@@ -43,6 +43,9 @@ int batch_reach(const Sequence *sequence);
 // `running` is in order of arrival. The step may come out empty, if every sequence is reading from the disk.
 void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace);
 
+// A step for model_draw: the sequence's next token, from the hidden state of its last. `row` is borrowed.
+void batch_fill_head(Batch *batch, Sequence *sequence, const float *row);
+
 // After the step, for each token that will be delivered: applies the request's cutoff to `drawn`, and fills
 // `logprobs`. False if the device failed.
 bool batch_settle(Batch *batch, Model *model, Error *error);

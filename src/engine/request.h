@@ -82,7 +82,7 @@ typedef enum ReuseSource {
 
 // Why no more of the prompt was reused.
 typedef enum ReuseLimit {
-    REUSE_WHOLE,    // all but the last token, which is computed for its logits
+    REUSE_WHOLE,    // all of it, or all but its last few tokens
     REUSE_NEW,      // the prompt goes on past all that the cache has of it
     REUSE_DIVERGED, // the prompt and the cached one differ from there on
     REUSE_NO_STATE, // more tokens match, but no recurrent state was saved further on

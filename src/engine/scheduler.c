@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "engine/admission.h"
-#include "engine/survey.h"
+#include "engine/head_start.h"
 
 bool scheduler_init(Scheduler *scheduler, const Runtime *runtime, const DraftOptions *draft, Spill *spill,
                     Error *error) {
@@ -30,23 +30,10 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
 
 // ---- Ending ----
 
-static void tell_end(Scheduler *scheduler, Sequence *sequence) {
-    sequence_end(sequence);
-    scheduler->totals.ended[sequence->ending.reason]++;
-    survey_add(&scheduler->totals, &sequence->ending);
-}
-
-static void end_waiting(Scheduler *scheduler, Sequence *sequence) {
-    tell_end(scheduler, sequence);
-    TAILQ_REMOVE(&scheduler->waiting, sequence, queue);
-    scheduler->waiting_count--;
-    TAILQ_INSERT_TAIL(&scheduler->ended, sequence, queue);
-}
-
 // The listener hears first, so that the client does not wait for the snapshot. A cancelled prompt gets one
 // too, and is resumed by the client's next try.
 static bool end_running(Scheduler *scheduler, Sequence *sequence) {
-    tell_end(scheduler, sequence);
+    admission_tell_end(scheduler, sequence);
     // The next request does wait for it, so a state is not saved again for the sake of a few tokens.
     bool just_saved = scheduler->runtime->state_size > 0 && sequence->last_saved > 0 &&
                       sequence->done - sequence->last_saved < STOP_GAP;
@@ -66,7 +53,7 @@ static bool end_cancelled(Scheduler *scheduler, SequenceQueue *queue) {
         }
         sequence->ending.reason = END_CANCELLED;
         if (queue == &scheduler->waiting) {
-            end_waiting(scheduler, sequence);
+            admission_end_waiting(scheduler, sequence);
         } else if (!end_running(scheduler, sequence)) {
             return false;
         }
@@ -84,7 +71,7 @@ static void fail_everything(Scheduler *scheduler) {
         if (runs) {
             end_running(scheduler, sequence);
         } else {
-            end_waiting(scheduler, sequence);
+            admission_end_waiting(scheduler, sequence);
         }
     }
 }
@@ -210,8 +197,9 @@ static bool run_step(Scheduler *scheduler) {
     EngineTotals *totals = &scheduler->totals;
     totals->steps++;
     *(batch->prompt_work > 0 ? &totals->reading_seconds : &totals->writing_seconds) += seconds;
-    // A drafter's own steps may overwrite the logits.
+    // A drafter's own steps may overwrite the logits and the hidden states.
     if (!batch_settle(batch, scheduler->runtime->model, &scheduler->failure) ||
+        !head_start_remember(scheduler) ||
         !guesser_observe(&scheduler->guesser, &batch->step, seconds, &scheduler->failure)) {
         return false;
     }

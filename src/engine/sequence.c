@@ -243,7 +243,7 @@ bool sequence_accept(Sequence *sequence, int32_t token, const Logprobs *logprobs
         sequence->first_token_time = now;
     }
     ending->timings.predicted_ms = (now - sequence->first_token_time) * 1000;
-    if (sequence->done == sequence->length) {
+    if (request->rehearsal_rows == 0 || ending->timings.predicted_n == 1) {
         if (tokenizer_is_end(tokenizer, token)) {
             ending->reason = END_STOP;
             return false;

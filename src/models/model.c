@@ -234,6 +234,21 @@ bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error) {
     return true;
 }
 
+bool model_read_hidden(Model *model, int row, float *values, Error *error) {
+    Backend *backend = model->stream.backend;
+    return backend->ops->read_rows(backend, model->stream.hidden, row, 1, values, error);
+}
+
+bool model_draw(Model *model, const Step *step, int32_t *tokens, Error *error) {
+    Backend *backend = model->stream.backend;
+    backend->ops->begin(backend, step);
+    backend->ops->embed(backend, model->embedding, model->stream.hidden);
+    run_head(model, step);
+    bool finished = backend->ops->finish(backend, tokens, error);
+    model->logit_rows = finished ? step->output_count : 0;
+    return finished;
+}
+
 bool model_replay(Model *model, Run run, Error *error) {
     if (run.replayed == 0 || !model->family->replay_layer) {
         return true;

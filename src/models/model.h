@@ -54,6 +54,12 @@ const Rows *model_tap(Model *model, int layer, Error *error);
 // token for each output; if not, it may be NULL. A token outside the vocabulary is an error.
 bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error);
 
+// A row of the last step as it entered the head: `hidden_size` floats.
+bool model_read_hidden(Model *model, int row, float *values, Error *error);
+
+// Like model_step, but only the head runs. Each row brings as its embedding what model_read_hidden once gave.
+bool model_draw(Model *model, const Step *step, int32_t *tokens, Error *error);
+
 // Brings a slot's recurrent state up to date without a step, so that it can be saved. Of the run, only
 // `history`, `pages`, `slot` and `replayed` count.
 bool model_replay(Model *model, Run run, Error *error);

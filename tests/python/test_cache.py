@@ -126,6 +126,15 @@ def test_damage_to_every_file_changes_no_reply(dunlin, hybrid, home):
         assert ask_once(dunlin, hybrid, home, prompt(1)) == (text, 320)
 
 
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_last_row_changes_no_reply(dunlin, hybrid, home, damage):
+    with serving(dunlin, hybrid, home) as server:
+        texts = [ask(server, prompt(seed))[0] for seed in (1, 2)]
+    DAMAGES[damage](*entries(home, "*.row"))
+    with serving(dunlin, hybrid, home) as server:
+        assert [ask(server, prompt(seed)) for seed in (1, 2)] == [(text, 320) for text in texts]
+
+
 def test_the_key_is_the_weights_content(dunlin, model, home, tmp_path):
     path = tmp_path / "model.gguf"
     shutil.copy(model, path)
@@ -222,3 +231,11 @@ def test_a_model_that_does_not_fit_prints_its_budget(dunlin, hybrid, home):
     result = run(dunlin, home, "run", hybrid, "Hello", "--max-memory", "20M")
     assert result.returncode == 1
     assert re.search(r"does not fit --max-memory: it needs at least \d+M of 20M: weights \d+K", result.stderr)
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_is_quantized(dunlin, fixtures_dir, home):
+    result = run(dunlin, home, "run", fixtures_dir / "qwen3_5", "Hello", "--max-memory", "20M")
+    assert result.returncode == 1
+    assert "does not fit --max-memory" in result.stderr
+    assert "quantizing" not in result.stderr
+    assert list(home.rglob("*.gguf")) == []

@@ -143,7 +143,7 @@ static void test_the_model_goes_on_from_forced_tokens_whatever_is_guessed(void *
         oracle.reply = round == 0 ? &unforced : &forced;
         HeardReply guessed = reply_to(engine, request);
         assert_same_reply(&guessed, &forced);
-        assert_true(guessed.ending.timings.draft_n_accepted >= (round == 0 ? 2 : REPLY - 2));
+        assert_true(guessed.ending.timings.draft_n_accepted >= (round == 0 ? 2 : REPLY - 3));
     }
     spy_close(engine);
 }

@@ -56,6 +56,41 @@ static void test_a_hit_equals_a_cold_run_around_the_edge_of_a_page(void **state)
     }
 }
 
+static void test_a_prompt_that_comes_again_needs_no_pass_before_its_first_token(void **state) {
+    Path folder = scratch_path(*state == HYBRID ? "hybrid rows" : "plain rows");
+    Request request = plain_request(tokens, 300, 4);
+    request.marks = (int32_t[]){300 - HEADER};
+    request.mark_count = 1;
+    request.sampling.temperature = 2;
+    request.logprobs = true;
+    for (int life = 0; life < 2; life++) {
+        Engine *engine = open_model(*state, (EngineOptions){.cache_folder = folder.text});
+        if (life == 0) {
+            reply_to(engine, request);
+        }
+        // The one row of the head is all that a reply of one token takes, whatever its seed.
+        request.seed++;
+        request.max_tokens = 1;
+        int rows = spy_row_count();
+        HeardReply first = reply_to(engine, request);
+        assert_int_equal(spy_row_count() - rows, 1);
+        assert_reuse(first, 300, life == 0 ? "from memory (the whole" : "from disk (the whole");
+
+        request.max_tokens = 4;
+        int steps = spy_step_count();
+        HeardReply whole = reply_to(engine, request);
+        assert_int_equal(whole.last_step - steps, 4);
+        assert_int_equal(whole.ending.timings.cache_n + whole.ending.timings.prompt_n, 300);
+
+        Request uncached = request;
+        uncached.uncached = true;
+        HeardReply cold = reply_to(engine, uncached);
+        assert_same_reply(&whole, &cold);
+        assert_memory_equal(first.logprobs, cold.logprobs, sizeof(Logprobs));
+        spy_close(engine);
+    }
+}
+
 static void test_the_next_turn_computes_only_what_is_new(void **state) {
     Engine *engine = open_model(*state, (EngineOptions){0});
     HeardReply reply = ask(engine, 300, (int32_t[]){300 - HEADER}, 1);
@@ -136,6 +171,7 @@ static void test_an_uncached_request_neither_takes_nor_leaves(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_MODELS(test_a_hit_equals_a_cold_run_around_the_edge_of_a_page),
+        ON_BOTH_MODELS(test_a_prompt_that_comes_again_needs_no_pass_before_its_first_token),
         ON_BOTH_MODELS(test_the_next_turn_computes_only_what_is_new),
         cmocka_unit_test(test_a_long_conversation_does_not_push_out_its_system_prompt),
         cmocka_unit_test(test_a_state_is_saved_where_prompts_branch_and_within_long_ones),

@@ -9,6 +9,7 @@
 
 bool cache_init(Cache *cache, const Runtime *runtime, Error *error) {
     cache->runtime = runtime;
+    cache->last_rows.width = runtime->description.hidden_size;
     cache->page_bytes = memory_allocate(runtime->page_size, 1, error);
     return cache->page_bytes != NULL &&
            tree_init(&cache->tree, runtime->plan.page_count, runtime->plan.snapshot_count,
@@ -17,6 +18,7 @@ bool cache_init(Cache *cache, const Runtime *runtime, Error *error) {
 
 void cache_free(Cache *cache) {
     tree_free(&cache->tree);
+    last_rows_free(&cache->last_rows);
     free(cache->page_bytes);
 }
 

@@ -5,13 +5,14 @@
 // failed.
 #pragma once
 
-#include "engine/cache/tree.h"
+#include "engine/cache/last_rows.h"
 #include "engine/runtime.h"
 
-// Owns its tree and its buffer, and must not be moved.
+// Owns all but the runtime, and must not be moved.
 typedef struct Cache {
     const Runtime *runtime;
     Tree tree;
+    LastRows last_rows;
     uint8_t *page_bytes; // one page, in passing
 } Cache;
 

@@ -19,7 +19,7 @@ enum {
 };
 
 static const char MAGIC[12] = "dunlin cache";
-static const char *const SUFFIXES[ENTRY_KIND_COUNT] = {".page", ".state", ".weights"};
+static const char *const SUFFIXES[ENTRY_KIND_COUNT] = {".page", ".state", ".weights", ".row"};
 
 typedef struct Header {
     char magic[sizeof MAGIC];

@@ -1,5 +1,5 @@
 // One file of the cache on disk. Its name follows from what it holds, so there is no index to load, to damage
-// or to share: SPACE-KEY.page, SPACE-KEY.state, or SPACE-KEY.weights.
+// or to share: SPACE-KEY.page, SPACE-KEY.state, SPACE-KEY.row or SPACE-KEY.weights.
 //
 // A file is a header and a payload, in the machine's byte order. The header repeats the entry in full, tokens
 // included, and a checksum covers everything. Nothing is synced: a torn file fails its checksum.
@@ -20,6 +20,7 @@ typedef enum EntryKind {
     ENTRY_PAGE,
     ENTRY_STATE,   // a snapshot's bytes
     ENTRY_WEIGHTS, // the hash of some model files, remembered under their identity
+    ENTRY_ROW,     // see last_rows.h
     ENTRY_KIND_COUNT,
 } EntryKind;
 

@@ -14,3 +14,8 @@ PrefixKey prefix_key(PrefixKey parent, const int32_t *tokens, int count) {
     XXH128_hash_t hash = XXH3_128bits(bytes, sizeof parent + token_size);
     return (PrefixKey){.low = hash.low64, .high = hash.high64};
 }
+
+PrefixKey prompt_key(const int32_t *tokens, int count) {
+    XXH128_hash_t hash = XXH3_128bits(tokens, (size_t)count * sizeof *tokens);
+    return (PrefixKey){.low = hash.low64, .high = hash.high64};
+}

@@ -91,6 +91,11 @@ static Entry snapshot_entry(const Spill *spill, const Snapshot *snapshot) {
     return state_entry(spill, snapshot->page->key, snapshot->tail, snapshot_length(snapshot));
 }
 
+static Entry row_entry(const Spill *spill, const int32_t *tokens, int length) {
+    size_t size = last_row_size(&spill->cache->last_rows, length);
+    return entry_make(ENTRY_ROW, space(spill), prompt_key(tokens, length), NULL, 0, size);
+}
+
 // A microsecond older for each token, so that the disk drops an entry before those that it depends on.
 static int64_t stamp_at(int64_t stamp, int length) {
     return stamp - (int64_t)length * 1000;
@@ -134,6 +139,14 @@ void spill_offer_snapshot(Spill *spill, Snapshot *snapshot, int64_t stamp) {
     snapshot->stamp = stamp;
     if (snapshot->copy == COPY_NONE && !follows_saved_state(snapshot)) {
         snapshot->copy = COPY_WANTED;
+    }
+}
+
+void spill_offer_row(Spill *spill, LastRow *row, int64_t stamp) {
+    if (spill != NULL) {
+        spill->offered = true;
+        row->stamp = stamp;
+        row->copy = COPY_WANTED;
     }
 }
 
@@ -189,6 +202,22 @@ static void lend_a_snapshot(Spill *spill) {
     }
 }
 
+static void give_rows(Spill *spill) {
+    LastRows *rows = &spill->cache->last_rows;
+    for (LastRow *row = rows->rows; row < rows->rows + LAST_ROW_COUNT; row++) {
+        if (row->copy != COPY_WANTED || spill->status.backlog >= MOST_BACKLOG) {
+            continue;
+        }
+        row->copy = COPY_MADE;
+        Entry entry = row_entry(spill, last_row_tokens(rows, row), row->length);
+        uint8_t *bytes = malloc(entry.size);
+        if (bytes != NULL) {
+            memcpy(bytes, row->values, entry.size);
+            writer_give(spill->writer, &entry, bytes, stamp_at(row->stamp, row->length + 1));
+        }
+    }
+}
+
 static bool give_page(Spill *spill, Page *page, Error *error) {
     Tree *tree = &spill->cache->tree;
     tree_set_copy(tree, page, COPY_MADE);
@@ -215,6 +244,7 @@ bool spill_work(Spill *spill, double busy_seconds, bool *more, Error *error) {
     if (!is_ready(spill) || spill->status.failed) {
         return true;
     }
+    give_rows(spill);
     lend_a_snapshot(spill);
     // An idle engine copies one page at a time, so that a request need not wait.
     spill->credit =
@@ -296,6 +326,21 @@ int spill_find(Spill *spill, const Match *match, const int32_t *tokens, int limi
     }
     free(keys);
     return found > match->length ? found : 0;
+}
+
+LastRow *spill_read_row(Spill *spill, const int32_t *tokens, int length) {
+    if (!is_ready(spill)) {
+        return NULL;
+    }
+    const Shelf *shelf = writer_shelf(spill->writer);
+    LastRows *rows = &spill->cache->last_rows;
+    Entry entry = row_entry(spill, tokens, length);
+    LastRow *row = shelf_has(shelf, &entry) ? last_rows_take(rows, tokens, length) : NULL;
+    // Reading replaces the row's tokens, so finding it then compares them.
+    if (row != NULL && !shelf_read(shelf, &entry, (uint8_t *)row->values, NULL)) {
+        last_row_drop(row);
+    }
+    return last_rows_find(rows, tokens, length);
 }
 
 static bool restore_page(Spill *spill, Trail *trail, const int32_t *tokens, bool *found, Error *error) {

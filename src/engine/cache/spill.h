@@ -19,10 +19,11 @@ bool spill_attach(Spill *spill, Cache *cache, Error *error);
 // With `flush`, first writes all that is still wanted on disk.
 void spill_close(Spill *spill, bool flush);
 
-// A request that started at `stamp`, on the wall clock, has computed this page, or has taken or passed this
-// snapshot.
+// A request that started at `stamp`, on the wall clock, has computed this page, or has made or used this
+// snapshot or row.
 void spill_offer_page(Spill *spill, Page *page, int64_t stamp);
 void spill_offer_snapshot(Spill *spill, Snapshot *snapshot, int64_t stamp);
+void spill_offer_row(Spill *spill, LastRow *row, int64_t stamp);
 
 // That request is ending: what it used becomes the newest on disk, and is written again if it has gone.
 void spill_refresh(Spill *spill, const Trail *trail, int64_t stamp);
@@ -34,6 +35,9 @@ bool spill_work(Spill *spill, double busy_seconds, bool *more, Error *error);
 
 // The longest prefix of at most `limit` tokens that the disk seems to hold, if that beats the match; else 0.
 int spill_find(Spill *spill, const Match *match, const int32_t *tokens, int limit);
+
+// Reads the last row of exactly this prompt into the cache. NULL if the disk has none.
+LastRow *spill_read_row(Spill *spill, const int32_t *tokens, int length);
 
 typedef enum RestoreOutcome {
     RESTORE_GOING,
