@@ -141,8 +141,10 @@ static bool resume(Scheduler *scheduler, Sequence *sequence, const Match *match)
     Cache *cache = &scheduler->cache;
     if (!sequence->resumed) {
         record_reuse(sequence, match);
-        // A back end with a grain has kernels of their own for prompts, which pay only for many rows.
-        if (scheduler->batch.prompt_grain > 1 && sequence->length - match->length <= FEW_ROWS) {
+        // A back end with a grain has kernels of their own for prompts, which pay only for many rows. After a
+        // head start, the rest of the prompt and the first token then make one run.
+        bool one_run = scheduler->batch.prompt_grain > 1 || sequence->length > sequence->prompt_length;
+        if (one_run && sequence->prompt_length - match->length <= FEW_ROWS) {
             sequence->first_generated = min_int(sequence->first_generated, match->length);
         }
     }
@@ -168,10 +170,11 @@ static void begin_restoring(Scheduler *scheduler, Sequence *sequence, Page *tip,
     sequence->restore_goal = goal;
 }
 
-// Its head start was the whole reply, so nothing is restored or computed.
+// Its head start was the whole reply, so nothing is restored. The head counts as the last token's work.
 static void end_at_once(Scheduler *scheduler, Sequence *sequence, ReuseSource source) {
     sequence->ending.reuse = (Reuse){source, REUSE_WHOLE, sequence->prompt_length};
-    sequence->ending.timings.cache_n = sequence->prompt_length;
+    sequence->ending.timings.cache_n = sequence->prompt_length - 1;
+    sequence->ending.timings.prompt_n = 1;
     admission_end_waiting(scheduler, sequence);
 }
 

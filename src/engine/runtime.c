@@ -56,6 +56,28 @@ static Device capped_device(const Runtime *runtime, const EngineOptions *options
     return device;
 }
 
+static size_t program_size(const Runtime *runtime) {
+    return PROGRAM_SIZE + (size_t)runtime->description.vocabulary * TOKENIZER_SIZE_PER_TOKEN;
+}
+
+// The plan needs the weights as they will run, so this goes by the least that quantizing could make of them.
+static bool check_worth_quantizing(const Runtime *runtime, const EngineOptions *options, Error *error) {
+    const ModelDescription *description = &runtime->description;
+    if (options->quant == QUANT_NONE || description->weight_size < 2 * description->parameter_count) {
+        return true;
+    }
+    size_t weights = description->parameter_count / 32 * (options->quant == QUANT_Q8 ? 34 : 18);
+    size_t scratch = runtime->device.kind == BACKEND_CUDA ? 0 : program_size(runtime);
+    size_t budget = capped_device(runtime, options).memory;
+    return weights + scratch < budget ||
+           error_set(error, ERROR_MEMORY,
+                     "%s: the model does not fit %s: it needs at least %s of %s: weights %s or more once "
+                     "quantized, and scratch",
+                     checkpoint_path(runtime->checkpoint),
+                     budget == options->max_memory ? "--max-memory" : "this machine",
+                     spell_size(weights + scratch).text, spell_size(budget).text, spell_size(weights).text);
+}
+
 static bool load_text(Runtime *runtime, const EngineOptions *options, Error *error) {
     runtime->tokenizer = tokenizer_load(runtime->checkpoint, error);
     return runtime->tokenizer != NULL &&
@@ -96,7 +118,7 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
     };
     // Described twice: quantizing can take minutes, so a model that cannot run is refused before it.
     if (!model_describe(runtime->checkpoint, &runtime->description, error) ||
-        !load_text(runtime, options, error) ||
+        !check_worth_quantizing(runtime, options, error) || !load_text(runtime, options, error) ||
         !open_draft(runtime, options->draft.model, &quantizing, error) ||
         !checkpoint_quantize(runtime->checkpoint, &quantizing, error) ||
         !model_describe(runtime->checkpoint, &runtime->description, error)) {
@@ -179,7 +201,7 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
         input.device_memory = reachable < input.device_memory ? reachable : input.device_memory;
     } else {
         input.shares_memory = true;
-        input.scratch += PROGRAM_SIZE + (size_t)runtime->description.vocabulary * TOKENIZER_SIZE_PER_TOKEN;
+        input.scratch += program_size(runtime);
     }
     return plan_memory(&input, &runtime->plan, error) ||
            error_prefix(error, "%s", checkpoint_path(runtime->checkpoint));

@@ -228,7 +228,7 @@ def test_the_cache_verb_shows_and_clears(dunlin, fixtures_dir, home):
 
 
 def test_a_model_that_does_not_fit_prints_its_budget(dunlin, hybrid, home):
-    result = run(dunlin, home, "run", hybrid, "Hello", "--max-memory", "20M")
+    result = run(dunlin, home, "run", hybrid, "Hello", "--max-memory", "20M", "--quant", "none")
     assert result.returncode == 1
     assert re.search(r"does not fit --max-memory: it needs at least \d+M of 20M: weights \d+K", result.stderr)
 

@@ -127,6 +127,7 @@ static void test_the_model_goes_on_from_forced_tokens_whatever_is_guessed(void *
     Engine *engine = spy_open(fixture_path("qwen3_5.gguf").text, &options);
     Request request = plain_request(tokens, PROMPT, REPLY);
     request.logprobs = true;
+    request.uncached = true;
     HeardReply unforced = reply_to(engine, request);
     request.cutoff = (Cutoff){.after = 3, .once = -1, .unless = -1, (int32_t[]){7, 8}, 2};
     HeardReply forced = reply_to(engine, request);
@@ -143,7 +144,7 @@ static void test_the_model_goes_on_from_forced_tokens_whatever_is_guessed(void *
         oracle.reply = round == 0 ? &unforced : &forced;
         HeardReply guessed = reply_to(engine, request);
         assert_same_reply(&guessed, &forced);
-        assert_true(guessed.ending.timings.draft_n_accepted >= (round == 0 ? 2 : REPLY - 3));
+        assert_true(guessed.ending.timings.draft_n_accepted >= (round == 0 ? 2 : REPLY - 2));
     }
     spy_close(engine);
 }

@@ -74,7 +74,7 @@ static void test_a_prompt_that_comes_again_needs_no_pass_before_its_first_token(
         int rows = spy_row_count();
         HeardReply first = reply_to(engine, request);
         assert_int_equal(spy_row_count() - rows, 1);
-        assert_reuse(first, 300, life == 0 ? "from memory (the whole" : "from disk (the whole");
+        assert_reuse(first, 299, life == 0 ? "from memory (the whole" : "from disk (the whole");
 
         request.max_tokens = 4;
         int steps = spy_step_count();
