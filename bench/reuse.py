@@ -7,7 +7,8 @@
 With --command the script starts the server, kills it and starts it again. Without, it uses the one at --url.
 The key comes from DUNLIN_API_KEY. Every run makes up new prompts, so an old cache does not help.
 
-  repeat    the first token of a long prompt: cold, again, and after kill -9
+  start     the time until the server is ready, over five starts
+  repeat    the first token of a long prompt, and the second: cold, again, and after kill -9
   turns     what a replayed agent conversation computes beyond what is new, and then a second conversation
   together  four replies at once, against one
   gap       a stream's longest pause while a long prompt is read
@@ -97,6 +98,10 @@ class Server:
             self.process.kill()
             self.process.wait()
 
+    def restart(self) -> float:
+        self.kill()
+        return self.start()
+
     def chat(self, messages: list[Message], tools: list[Message] | None = None, tokens: int = 1) -> Answer:
         body = {"messages": messages, "max_tokens": tokens} | ({"tools": tools} if tools else {})
         began = time.perf_counter()
@@ -143,22 +148,34 @@ def say(role: str, content: str) -> Message:
     return {"role": role, "content": content}
 
 
+def measure_start(server: Server) -> None:
+    if server.process is None:
+        sys.exit("start needs --command")
+    seconds = sorted(server.restart() for _ in range(5))
+    print(f"five starts: ready in {seconds[2]:.2f} s, from {seconds[0]:.2f} to {seconds[-1]:.2f}")
+
+
 def measure_repeat(server: Server) -> None:
     messages = server.long_prompt()
     cold = server.chat(messages)
     print(f"cold: {cold.prompt_tokens} tokens, first token in {cold.seconds:.2f} s")
 
-    def report(name: str) -> None:
-        answer = server.chat(messages)
-        share = answer.seconds / cold.seconds
-        print(f"{name}: {answer.cached_tokens} reused, {answer.seconds * 1000:.0f} ms, {share:.2%} of cold")
+    def report(name: str, tokens: int) -> Answer:
+        answer = server.chat(messages, tokens=tokens)
+        print(
+            f"{name}, token {tokens}: {answer.cached_tokens} reused,",
+            f"{answer.seconds * 1000:.1f} ms, {answer.seconds / cold.seconds:.2%} of cold",
+        )
+        return answer
 
-    report("again")
-    if server.process is not None:
+    # A server may know the first token before it is ready to go on, so the second is timed too.
+    for tokens in (1, 2):
+        report("again", tokens)
+    for tokens in (1, 2) if server.process is not None else ():
         time.sleep(server.options.settle)
-        server.kill()
-        print(f"restart: ready in {server.start():.2f} s")
-        report("after kill -9")
+        print(f"restart: ready in {server.restart():.2f} s")
+        if report("after kill -9", tokens).cached_tokens == 0:
+            break
 
 
 def make_tools(server: Server) -> list[Message]:
@@ -263,7 +280,7 @@ def folder_size(folder: Path) -> int:
 
 
 def measure_soak(server: Server) -> None:
-    systems = [say("system", server.text(200)) for _ in range(3)]
+    systems = [say("system", server.text(server.options.tokens // 32)) for _ in range(3)]
     sizes = [0]
 
     def converse(turns: int) -> list[Answer]:
@@ -273,8 +290,10 @@ def measure_soak(server: Server) -> None:
             history = server.random.choice(histories)
             if not history or len(history) > 24:
                 history[:] = [server.random.choice(systems)]
-            history.append(say("user", server.text(server.random.randint(5, 60))))
-            answers.append(server.chat(history, tokens=8))
+            history.append(
+                say("user", server.text(server.random.randint(5, server.options.tokens // 100 + 5)))
+            )
+            answers.append(server.chat(history, tokens=server.options.tokens // 768 + 1))
             history.append(say("assistant", answers[-1].text))
             if server.options.cache_folder:
                 sizes.append(folder_size(server.options.cache_folder))
@@ -283,7 +302,8 @@ def measure_soak(server: Server) -> None:
     with ThreadPoolExecutor(3) as pool:
         answers = list(itertools.chain(*pool.map(converse, [server.options.turns // 3] * 3)))
     reused = sum(answer.cached_tokens for answer in answers) / sum(answer.prompt_tokens for answer in answers)
-    print(f"{len(answers)} turns, {reused:.0%} of prompt tokens reused")
+    computed = sum(answer.prompt_tokens - answer.cached_tokens for answer in answers)
+    print(f"{len(answers)} turns, {reused:.0%} of prompt tokens reused, {computed} computed")
     if server.options.cache_folder:
         print(f"peak size of the folder: {max(sizes) / 2**20:.0f}M")
     status = Path(f"/proc/{server.process.pid}/status") if server.process is not None else None
@@ -292,6 +312,7 @@ def measure_soak(server: Server) -> None:
 
 
 MEASURES: dict[str, Callable[[Server], None]] = {
+    "start": measure_start,
     "repeat": measure_repeat,
     "turns": measure_turns,
     "together": measure_together,
@@ -309,7 +330,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--command", help="starts the server")
     parser.add_argument("--log", type=Path, default=Path(os.devnull), help="gets the server's output")
     parser.add_argument("--model", help="for servers that want a name")
-    parser.add_argument("--tokens", type=int, default=6144, help="of a long prompt")
+    parser.add_argument(
+        "--tokens", type=int, default=6144, help="of a long prompt; soak's turns scale with it"
+    )
     parser.add_argument("--settle", type=float, default=2, help="seconds between the last reply and kill -9")
     parser.add_argument("--no-tools", action="store_true", help="for a template that has none")
     parser.add_argument("--turns", type=int, default=300, help="of soak")
