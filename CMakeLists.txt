@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(dunlin VERSION 0.1.0 LANGUAGES C)
+project(dunlin VERSION 0.1.0 DESCRIPTION "A local inference engine and server for coding agents" LANGUAGES C)
 
 option(DUNLIN_TESTS "Build the tests" OFF)
 option(DUNLIN_WERROR "Treat warnings as errors" OFF)
@@ -10,6 +10,8 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # A contracted multiply-add rounds differently, and the compiler would choose where. See docs/architecture.md.
@@ -27,7 +29,7 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
 
 file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS src/*.c)
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
-list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
+list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/(cli|library)/[^/]*$")
 
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
@@ -39,11 +41,19 @@ include(cmake/embed.cmake)
 file(GLOB PAGE_SOURCES CONFIGURE_DEPENDS web/*)
 embed_files(PAGE_FILES ${PAGE_SOURCES})
 
-if(CLI_SOURCES)
-    add_executable(dunlin ${CLI_SOURCES})
-    target_link_libraries(dunlin PRIVATE dunlin_core)
-    install(TARGETS dunlin)
-endif()
+add_executable(dunlin ${CLI_SOURCES})
+target_link_libraries(dunlin PRIVATE dunlin_core)
+
+file(GLOB LIBRARY_SOURCES CONFIGURE_DEPENDS src/library/*.c)
+add_library(libdunlin SHARED ${LIBRARY_SOURCES})
+set_target_properties(libdunlin PROPERTIES OUTPUT_NAME dunlin VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_include_directories(libdunlin PUBLIC include)
+target_link_libraries(libdunlin PRIVATE dunlin_core)
+
+add_executable(example-ask examples/ask.c)
+target_link_libraries(example-ask PRIVATE libdunlin)
+
+include(cmake/install.cmake)
 
 file(GLOB SEED_SOURCES CONFIGURE_DEPENDS tools/seeded/*.c)
 add_executable(dunlin-seed ${SEED_SOURCES})

@@ -13,7 +13,7 @@ export DUNLIN_BUILD = $(abspath $(BUILD))
 unexport PROMPT
 run: export RUN_PROMPT := $(value PROMPT)
 
-.PHONY: all run install cuda test test-arm64 test-page test-real test-programs lint format clean
+.PHONY: all run installables install uninstall deb cuda test test-arm64 test-page test-real test-programs lint format clean
 .NOTPARALLEL:
 
 all:
@@ -25,8 +25,18 @@ all:
 run: all
 	@$(BUILD)/dunlin run -- "$(MODEL)" $${RUN_PROMPT:+"$$RUN_PROMPT"}
 
-install: all
+installables: all
+	@cmake --build $(BUILD) --target libdunlin
+
+install: installables
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+uninstall:
+	@scripts/uninstall "$(DESTDIR)$(PREFIX)"
+
+deb: cuda installables
+	@scripts/install-packages deb
+	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
 
 cuda:
 	@scripts/cuda-compiler install

@@ -2,8 +2,6 @@
 
 #include <limits.h>
 
-#include "base/file.h"
-#include "base/memory.h"
 #include "cli/terminal.h"
 #include "server/settings.h"
 
@@ -62,38 +60,14 @@ static ReplySettings choose_defaults(const SamplingSettings *recommended, const 
     };
 }
 
-static bool load_template(ServedModel *model, Error *error) {
-    Error fault = {0};
-    model->template =
-        chat_template_load(engine_checkpoint(model->engine), engine_tokenizer(model->engine), &fault);
-    if (model->template != NULL || fault.kind == ERROR_NOT_FOUND) {
-        return true;
-    }
-    *error = fault;
-    return false;
-}
-
-static bool fill_model(ServedModel *model, const ModelOptions *options, const ReplyFlags *flags,
-                       Error *error) {
-    model->engine = model_open(options, error);
-    if (model->engine == NULL || !load_template(model, error)) {
-        return false;
-    }
-    const EngineFacts *facts = engine_facts(model->engine);
-    model->defaults = choose_defaults(&facts->sampling, flags);
-    // Clients need not learn where the files are.
-    model->name = text_format(error, "%s", path_exists(options->name) ? facts->name : options->name);
-    model->token_index = token_index_create(engine_tokenizer(model->engine), facts->vocabulary, error);
-    return model->name != NULL && model->token_index != NULL;
-}
-
 ServedModel *model_open_for_replies(const ModelOptions *options, const ReplyFlags *flags, Error *error) {
-    ServedModel *model = memory_allocate(1, sizeof *model, error);
-    if (model == NULL || !fill_model(model, options, flags, error)) {
-        served_model_free(model);
+    Engine *engine = model_open(options, error);
+    ServedModel *model = engine != NULL ? served_model_create(engine, options->name, error) : NULL;
+    if (model == NULL) {
         return NULL;
     }
-    const EngineFacts *facts = engine_facts(model->engine);
+    const EngineFacts *facts = engine_facts(engine);
+    model->defaults = choose_defaults(&facts->sampling, flags);
     terminal_say("%s on %s, with a context of %d tokens", model->name, facts->backend, facts->context);
     if (facts->seeded) {
         terminal_say("This model's weights are made up: what it says means nothing.");

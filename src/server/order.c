@@ -2,6 +2,39 @@
 
 #include <stdlib.h>
 
+#include "base/file.h"
+#include "base/memory.h"
+
+static bool load_template(ServedModel *model, Error *error) {
+    Error fault = {0};
+    model->template =
+        chat_template_load(engine_checkpoint(model->engine), engine_tokenizer(model->engine), &fault);
+    if (model->template != NULL || fault.kind == ERROR_NOT_FOUND) {
+        return true;
+    }
+    *error = fault;
+    return false;
+}
+
+ServedModel *served_model_create(Engine *engine, const char *source, Error *error) {
+    ServedModel *model = memory_allocate(1, sizeof *model, error);
+    if (model == NULL) {
+        engine_close(engine);
+        return NULL;
+    }
+    const EngineFacts *facts = engine_facts(engine);
+    model->engine = engine;
+    model->defaults = (ReplySettings){.sampling = facts->sampling, .max_tokens = -1};
+    // Clients need not learn where the files are.
+    model->name = text_format(error, "%s", path_exists(source) ? facts->name : source);
+    model->token_index = token_index_create(engine_tokenizer(engine), facts->vocabulary, error);
+    if (model->name == NULL || model->token_index == NULL || !load_template(model, error)) {
+        served_model_free(model);
+        return NULL;
+    }
+    return model;
+}
+
 void served_model_free(ServedModel *model) {
     if (model == NULL) {
         return;

@@ -31,6 +31,10 @@ typedef struct ServedModel {
     ReplySettings defaults;
 } ServedModel;
 
+// Takes over `engine`, after a failure too. `source` is what the user called the model. The defaults are the
+// model's own, and may be changed until the result is shared.
+ServedModel *served_model_create(Engine *engine, const char *source, Error *error);
+
 // Takes NULL.
 void served_model_free(ServedModel *model);
 

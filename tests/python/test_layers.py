@@ -5,7 +5,20 @@ from pathlib import Path
 
 import pytest
 
-LAYERS = ["base", "weights", "text", "media", "backend", "models", "engine", "chat", "hub", "server", "cli"]
+LAYERS = [
+    "base",
+    "weights",
+    "text",
+    "media",
+    "backend",
+    "models",
+    "engine",
+    "chat",
+    "hub",
+    "server",
+    "library",
+    "cli",
+]
 DEVICE_FOLDERS = ("backend/cpu/", "backend/gpu/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 

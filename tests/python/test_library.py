@@ -1,0 +1,132 @@
+"""libdunlin and `make install`, as a program outside the checkout finds them."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from openai.types.chat import ChatCompletion
+from scripted import write_scripted_model
+
+HELLO = [{"role": "user", "content": "Hello"}]
+LISTENER = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
+SCRIPT = ["<think>", "Hmm", "</think>", "Because", " of air"]
+
+
+class Failure(ctypes.Structure):
+    _fields_ = (("kind", ctypes.c_int), ("message", ctypes.c_char * 512))
+
+
+def output_of(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def install(build_dir, prefix):
+    output_of("cmake", "--install", build_dir, "--prefix", prefix)
+    return next(prefix.rglob("libdunlin.dylib" if sys.platform == "darwin" else "libdunlin.so"))
+
+
+@pytest.fixture(scope="module")
+def library(build_dir, tmp_path_factory):
+    library = ctypes.CDLL(install(build_dir, tmp_path_factory.mktemp("prefix")))
+    library.dunlin_open.restype = ctypes.c_void_p
+    library.dunlin_chat.restype = ctypes.c_char_p
+    return library
+
+
+@contextmanager
+def chatting(library, folder):
+    failure = Failure()
+    model = ctypes.c_void_p(library.dunlin_open(bytes(folder), None, ctypes.byref(failure)))
+    assert model, failure.message
+
+    def chat(request, listen=lambda kind, text: True):
+        failure = Failure()
+        listener = LISTENER(
+            lambda _, kind, text, length: listen(kind, ctypes.string_at(text, length).decode())
+        )
+        response = library.dunlin_chat(
+            model, json.dumps(request).encode(), listener, None, ctypes.byref(failure)
+        )
+        return ChatCompletion.model_validate_json(response, strict=True) if response else failure
+
+    try:
+        yield chat
+    finally:
+        library.dunlin_close(model)
+
+
+def test_the_example_builds_against_an_installation_that_then_goes_whole(build_dir, repository, tmp_path):
+    prefix = tmp_path / "prefix"
+    folder = install(build_dir, prefix).parent
+    flags = output_of(
+        "pkg-config",
+        "--cflags",
+        "--libs",
+        "dunlin",
+        env=os.environ | {"PKG_CONFIG_PATH": str(folder / "pkgconfig")},
+    )
+    source = prefix / "share" / "doc" / "dunlin" / "ask.c"
+    output_of(
+        "cc",
+        "-std=c99",
+        "-Wall",
+        "-Werror",
+        source,
+        *flags.split(),
+        f"-Wl,-rpath,{folder}",
+        "-o",
+        tmp_path / "ask",
+    )
+    assert output_of(tmp_path / "ask", write_scripted_model(tmp_path / "model", SCRIPT)) == "Because of air\n"
+
+    (prefix / "bin" / "another").touch()
+    output_of("make", "-C", repository, "uninstall", f"PREFIX={prefix}")
+    assert [path.name for path in prefix.rglob("*") if not path.is_dir() or "dunlin" in path.name] == [
+        "another"
+    ]
+
+
+def test_only_the_header_is_exported(library):
+    assert hasattr(library, "dunlin_version")
+    assert not hasattr(library, "engine_open")
+
+
+def test_threads_get_the_pieces_and_the_whole_response(library, tmp_path):
+    def ask(_):
+        pieces = {0: "", 1: ""}
+        reply = chat(
+            {"messages": HELLO, "n": 2}, lambda kind, text: not pieces.update({kind: pieces[kind] + text})
+        )
+        return pieces, [choice.message.content for choice in reply.choices]
+
+    with (
+        chatting(library, write_scripted_model(tmp_path / "model", SCRIPT)) as chat,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        assert (
+            list(pool.map(ask, range(4))) == [({0: "Because of air", 1: "Hmm"}, ["Because of air"] * 2)] * 4
+        )
+
+
+def test_a_listener_ends_an_endless_reply(library, tmp_path):
+    with chatting(library, write_scripted_model(tmp_path / "model", SCRIPT, endless=True)) as chat:
+        reply = chat({"messages": HELLO}, lambda kind, _: kind == 1)
+    assert reply.choices[0].message.content.startswith("Because")
+    assert reply.usage.completion_tokens < 100_000
+
+
+def test_errors_name_their_cause(library, tmp_path):
+    failure = Failure()
+    assert not library.dunlin_open(bytes(tmp_path / "gone.gguf"), None, ctypes.byref(failure))
+    assert b"gone.gguf" in failure.message
+    assert not library.dunlin_open(b"model", ctypes.byref(ctypes.c_size_t(0)), ctypes.byref(failure))
+    assert b"size is 0" in failure.message
+    with chatting(library, write_scripted_model(tmp_path / "model", SCRIPT)) as chat:
+        assert b"JSON object" in chat([]).message
+        assert b"messages" in chat({}).message
+        assert chat({"messages": [{"role": "user", "content": "x" * 5000}]}).kind == 4
