@@ -148,6 +148,24 @@ def test_the_key_is_the_weights_content(dunlin, model, home, tmp_path):
     assert ask_once(dunlin, path, home, prompt(1)) == ask_once(dunlin, path, tmp_path / "cold", prompt(1))
 
 
+def test_a_large_file_that_was_touched_keeps_its_prompts(dunlin, hybrid, home, tmp_path):
+    """Its hash is taken again in the background, and the first request must not pass the disk by."""
+    path = tmp_path / "model.gguf"
+    shutil.copy(hybrid, path)
+    os.truncate(path, 1 << 28)
+    text, _ = ask_once(dunlin, path, home, prompt(1))
+    path.touch()
+    assert ask_once(dunlin, path, home, prompt(1)) == (text, 320)
+
+
+def test_a_branch_from_a_prompt_on_disk_is_named_and_saved(dunlin, hybrid, home):
+    ask_once(dunlin, hybrid, home, prompt(1))
+    with serving(dunlin, hybrid, home) as server:
+        assert ask(server, prompt(1)[:200] + prompt(2))[1] == 0
+        server.wait_for_log("192 match, but no later state was saved")
+        assert ask(server, prompt(1)[:200] + prompt(3))[1] == 192
+
+
 def test_the_key_covers_formats_but_not_threads(dunlin, fixtures_dir, home):
     model = fixtures_dir / "qwen3_5"
     variants = [["--quant", "none"], ["--quant", "q8"], ["--quant", "q8", "--kv-format", "int8"]]

@@ -14,6 +14,7 @@ enum {
     // A state is large, so it is not written if one on disk lies within this share of the prefix before it.
     STATE_SPACING_DIVISOR = 64,
     WIDEST_STATE_SPACING = 2048,
+    WORTH_THE_HASH = 256, // tokens
 };
 
 static const double COPYING_SHARE = 0.02; // of the time of steps, while there are steps to run
@@ -27,6 +28,8 @@ struct Spill {
     uint64_t arithmetic;
     WriterStatus status; // as last seen
     Snapshot *lent;
+    bool familiar; // at the start, the folder had the trace of a model that computes as this one does
+    bool traced;   // this run has left that trace
     bool offered;  // anything at all
     double credit; // seconds that may be spent on copying; negative after an overrun
 };
@@ -45,12 +48,22 @@ Spill *spill_open(const Runtime *runtime, const EngineOptions *options, Waker wa
     return spill;
 }
 
+// An empty entry that needs no hash of the weights to be found. It is a hint, and proves nothing.
+static Entry trace_entry(const Spill *spill) {
+    return entry_make(ENTRY_WEIGHTS, 0, (PrefixKey){.low = spill->arithmetic}, NULL, 0, 0);
+}
+
 bool spill_attach(Spill *spill, Cache *cache, Error *error) {
     if (spill == NULL) {
         return true;
     }
     spill->cache = cache;
-    return fingerprint_arithmetic(spill->runtime, &spill->arithmetic, error);
+    if (!fingerprint_arithmetic(spill->runtime, &spill->arithmetic, error)) {
+        return false;
+    }
+    Entry trace = trace_entry(spill);
+    spill->familiar = shelf_has(writer_shelf(spill->writer), &trace);
+    return true;
 }
 
 // Catches up with the writer. False until the disk can be read.
@@ -163,6 +176,8 @@ void spill_refresh(Spill *spill, const Trail *trail, int64_t stamp) {
     }
     int64_t now = clock_wall_nanoseconds();
     Buffer restamps = {0};
+    Entry trace = trace_entry(spill);
+    spill->traced = restamp(spill, &trace, now, &restamps);
     for (Page *page = trail->tip; page != NULL; page = page->parent) {
         Snapshot *snapshot = NULL;
         LIST_FOREACH (snapshot, &page->snapshots, siblings) {
@@ -199,6 +214,15 @@ static void lend_a_snapshot(Spill *spill) {
             snapshot->lent = true;
             spill->lent = snapshot;
         }
+    }
+}
+
+static void leave_trace(Spill *spill) {
+    uint8_t *nothing = spill->offered && !spill->traced ? malloc(1) : NULL;
+    if (nothing != NULL) {
+        Entry trace = trace_entry(spill);
+        writer_give(spill->writer, &trace, nothing, clock_wall_nanoseconds());
+        spill->traced = true;
     }
 }
 
@@ -244,6 +268,7 @@ bool spill_work(Spill *spill, double busy_seconds, bool *more, Error *error) {
     if (!is_ready(spill) || spill->status.failed) {
         return true;
     }
+    leave_trace(spill);
     give_rows(spill);
     lend_a_snapshot(spill);
     // An idle engine copies one page at a time, so that a request need not wait.
@@ -299,7 +324,11 @@ static int find_state(const Spill *spill, PrefixKey parent, const int32_t *token
     return 0;
 }
 
-int spill_find(Spill *spill, const Match *match, const int32_t *tokens, int limit) {
+int spill_find(Spill *spill, Match *match, const int32_t *tokens, int limit) {
+    // The files were copied or touched. What is left of hashing them costs less than reading a prompt again.
+    if (spill != NULL && spill->familiar && limit - match->length >= WORTH_THE_HASH && !is_ready(spill)) {
+        writer_drain(spill->writer);
+    }
     if (limit <= match->length || !is_ready(spill)) {
         return 0;
     }
@@ -319,6 +348,10 @@ int spill_find(Spill *spill, const Match *match, const int32_t *tokens, int limi
             break;
         }
         key[1] = prefix_key(*key, tokens + end, PAGE_TOKENS);
+    }
+    if (end > match->matched) {
+        match->matched = end;
+        match->diverges = false;
     }
     int found = spill->runtime->state_size == 0 ? end : 0;
     for (int start = end; found == 0 && start >= match->base->end; start -= PAGE_TOKENS) {

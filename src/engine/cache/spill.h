@@ -34,7 +34,8 @@ void spill_refresh(Spill *spill, const Trail *trail, int64_t stamp);
 bool spill_work(Spill *spill, double busy_seconds, bool *more, Error *error);
 
 // The longest prefix of at most `limit` tokens that the disk seems to hold, if that beats the match; else 0.
-int spill_find(Spill *spill, const Match *match, const int32_t *tokens, int limit);
+// Pages that match there count in `match->matched`, with or without a state.
+int spill_find(Spill *spill, Match *match, const int32_t *tokens, int limit);
 
 // Reads the last row of exactly this prompt into the cache. NULL if the disk has none.
 LastRow *spill_read_row(Spill *spill, const int32_t *tokens, int length);
