@@ -14,10 +14,6 @@ static int key_width(const Config *config) {
     return config->attention.kv_heads * config->attention.head_size;
 }
 
-static Projection project(Linear linear, Rows *output) {
-    return (Projection){linear.matrix, linear.bias, output};
-}
-
 Stream stream_load(Loader *loader) {
     const Config *config = loader->config;
     Stream stream = {.backend = loader->backend, .config = config, .rope = load_rope(loader)};
@@ -40,14 +36,17 @@ Stream stream_load(Loader *loader) {
     return stream;
 }
 
+static void multiply(const Stream *stream, MatmulMode mode, Projection projection, const Rows *input) {
+    MatmulOp op = {.input = input, .mode = mode, .part_count = 1, .parts = {projection}};
+    stream->backend->ops->matmul(stream->backend, &op);
+}
+
+void stream_project(const Stream *stream, Linear linear, const Rows *input, Rows *output) {
+    multiply(stream, MATMUL_STORE, project(linear, output), input);
+}
+
 void stream_add(const Stream *stream, Linear linear, const Rows *input) {
-    MatmulOp add = {
-        .input = input,
-        .mode = MATMUL_ADD,
-        .part_count = 1,
-        .parts = {project(linear, stream->hidden)},
-    };
-    stream->backend->ops->matmul(stream->backend, &add);
+    multiply(stream, MATMUL_ADD, project(linear, stream->hidden), input);
 }
 
 Attention attention_load(Loader *loader) {
@@ -95,14 +94,26 @@ void attention_run(const Attention *attention, const Stream *stream, Store *page
     stream_add(stream, attention->output, stream->attended);
 }
 
-// The roles of up and down follow the gate's.
-static GatedUnit gated_unit_load(Loader *loader, Role gate, int width) {
+GatedUnit gated_unit_load(Loader *loader, Role gate, int width) {
     int hidden = loader->config->hidden_size;
     bool biased = loader->config->feed_forward_bias;
     GatedUnit unit = {.gate = load_linear(loader, gate, width, hidden, biased)};
     unit.up = load_linear(loader, gate + 1, width, hidden, biased);
     unit.down = load_linear(loader, gate + 2, hidden, width, biased);
     return unit;
+}
+
+void gated_unit_activate(const GatedUnit *unit, const Stream *stream, Norm norm, Activation activation,
+                         Rows *output) {
+    MatmulOp op = {
+        .input = stream->hidden,
+        .norm = norm,
+        .mode = MATMUL_GATE,
+        .activation = activation,
+        .part_count = 2,
+        .parts = {project(unit->gate, output), project(unit->up, output)},
+    };
+    stream->backend->ops->matmul(stream->backend, &op);
 }
 
 FeedForward feed_forward_load(Loader *loader) {
@@ -122,18 +133,6 @@ FeedForward feed_forward_load(Loader *loader) {
     return feed_forward;
 }
 
-static void activate(const FeedForward *feed_forward, const Stream *stream) {
-    MatmulOp op = {
-        .input = stream->hidden,
-        .norm = feed_forward->norm,
-        .mode = MATMUL_GATE,
-        .part_count = 2,
-        .parts = {project(feed_forward->unit.gate, stream->activated),
-                  project(feed_forward->unit.up, stream->activated)},
-    };
-    stream->backend->ops->matmul(stream->backend, &op);
-}
-
 static void mixture_run(const FeedForward *feed_forward, const Stream *stream) {
     Backend *backend = stream->backend;
     MatmulOp score = {
@@ -143,12 +142,6 @@ static void mixture_run(const FeedForward *feed_forward, const Stream *stream) {
         .part_count = stream->shared ? 2 : 1,
         .parts = {{.matrix = feed_forward->router, .output = stream->scores},
                   {.matrix = feed_forward->shared_score, .output = stream->shared_score}},
-    };
-    MatmulOp share = {
-        .input = stream->activated,
-        .mode = MATMUL_STORE,
-        .part_count = 1,
-        .parts = {project(feed_forward->unit.down, stream->shared)},
     };
     ExpertsOp mix = {
         .routing = stream->routing,
@@ -165,8 +158,9 @@ static void mixture_run(const FeedForward *feed_forward, const Stream *stream) {
     };
     backend->ops->matmul(backend, &score);
     if (stream->shared) {
-        activate(feed_forward, stream);
-        backend->ops->matmul(backend, &share);
+        gated_unit_activate(&feed_forward->unit, stream, feed_forward->norm, ACTIVATION_SILU,
+                            stream->activated);
+        stream_project(stream, feed_forward->unit.down, stream->activated, stream->shared);
     }
     backend->ops->experts(backend, &mix);
 }
@@ -176,6 +170,6 @@ void feed_forward_run(const FeedForward *feed_forward, const Stream *stream) {
         mixture_run(feed_forward, stream);
         return;
     }
-    activate(feed_forward, stream);
+    gated_unit_activate(&feed_forward->unit, stream, feed_forward->norm, ACTIVATION_SILU, stream->activated);
     stream_add(stream, feed_forward->unit.down, stream->activated);
 }

@@ -23,6 +23,13 @@ typedef struct Stream {
 
 Stream stream_load(Loader *loader);
 
+static inline Projection project(Linear linear, Rows *output) {
+    return (Projection){linear.matrix, linear.bias, output};
+}
+
+// output = linear(input)
+void stream_project(const Stream *stream, Linear linear, const Rows *input, Rows *output);
+
 // hidden += linear(input)
 void stream_add(const Stream *stream, Linear linear, const Rows *input);
 
@@ -45,6 +52,13 @@ typedef struct GatedUnit {
     Linear up;
     Linear down;
 } GatedUnit;
+
+// The roles of up and down follow the gate's.
+GatedUnit gated_unit_load(Loader *loader, Role gate, int width);
+
+// output = activation(gate(x)) * up(x), x = norm(hidden)
+void gated_unit_activate(const GatedUnit *unit, const Stream *stream, Norm norm, Activation activation,
+                         Rows *output);
 
 // One gated unit, or a mixture of experts as the configuration says. In a mixture the unit, if there is one,
 // is the expert that all rows share.

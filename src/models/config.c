@@ -6,7 +6,6 @@
 
 enum {
     WIDTH_UNIT = 32, // activations are quantized in blocks of this many
-    MAX_WIDTH = 1 << 18,
     MAX_HEAD_SIZE = 2 * ROTARY_MAX_PAIRS,
 };
 
@@ -27,8 +26,7 @@ int config_read_grouped_heads(Settings *settings, Key key, int group_count) {
     return heads;
 }
 
-int config_read_width(Settings *settings, Key key) {
-    int width = settings_integer(settings, key, 1, MAX_WIDTH);
+int config_check_width(Settings *settings, Key key, int width) {
     if (width % WIDTH_UNIT != 0) {
         settings_refuse(settings, key, ERROR_UNSUPPORTED, "is %d, and Dunlin needs a multiple of %d", width,
                         WIDTH_UNIT);
@@ -36,7 +34,22 @@ int config_read_width(Settings *settings, Key key) {
     return width;
 }
 
-static AttentionShape read_attention(Settings *settings, int hidden_size) {
+int config_read_width(Settings *settings, Key key) {
+    return config_check_width(settings, key, settings_integer(settings, key, 1, MAX_WIDTH));
+}
+
+int config_read_head_size(Settings *settings, Key key, int fallback) {
+    int size = settings_integer_or(settings, key, fallback, 1, MAX_WIDTH);
+    if (size == 0 || size > MAX_HEAD_SIZE || size % WIDTH_UNIT != 0) {
+        settings_refuse(settings, key, ERROR_UNSUPPORTED,
+                        "comes to %d, and Dunlin needs a multiple of %d up to %d", size, WIDTH_UNIT,
+                        MAX_HEAD_SIZE);
+        return WIDTH_UNIT;
+    }
+    return size;
+}
+
+AttentionShape config_read_attention(Settings *settings, int hidden_size) {
     Key heads = KEY("num_attention_heads", "attention.head_count");
     Key kv_heads = KEY("num_key_value_heads", "attention.head_count_kv");
     Key head_size = KEY("head_dim", "attention.key_length");
@@ -46,13 +59,7 @@ static AttentionShape read_attention(Settings *settings, int hidden_size) {
     shape.kv_heads =
         settings_integer(settings, settings_has(settings, kv_heads) ? kv_heads : heads, 1, MAX_HEADS);
     shape.heads = config_read_grouped_heads(settings, heads, shape.kv_heads);
-    shape.head_size = settings_integer_or(settings, head_size, hidden_size / shape.heads, 1, MAX_WIDTH);
-    if (shape.head_size == 0 || shape.head_size > MAX_HEAD_SIZE || shape.head_size % WIDTH_UNIT != 0) {
-        settings_refuse(settings, head_size, ERROR_UNSUPPORTED,
-                        "comes to %d, and Dunlin needs a multiple of %d up to %d", shape.head_size,
-                        WIDTH_UNIT, MAX_HEAD_SIZE);
-        shape.head_size = WIDTH_UNIT;
-    }
+    shape.head_size = config_read_head_size(settings, head_size, hidden_size / shape.heads);
     if (settings_integer_or(settings, value_size, shape.head_size, 1, MAX_WIDTH) != shape.head_size) {
         settings_refuse(settings, value_size, ERROR_UNSUPPORTED, "differs from the keys' length");
     }
@@ -76,10 +83,9 @@ static void refuse_other_arithmetic(Settings *settings) {
         settings_refuse(settings, KEY("prism.hadamard.version", NULL), ERROR_UNSUPPORTED,
                         "marks rotated weights, which Dunlin cannot run");
     }
-    config_require_silu(settings, KEY("hidden_act", NULL));
 }
 
-static void read_common(Settings *settings, double rotary_share, Config *config) {
+void config_read_body(Settings *settings, Config *config) {
     *config = (Config){0};
     refuse_other_arithmetic(settings);
     // GGUF need not say, and the embedding's shape then does.
@@ -88,7 +94,15 @@ static void read_common(Settings *settings, double rotary_share, Config *config)
     config->layer_count = read_layer_count(settings);
     config->epsilon = (float)settings_number_or(
         settings, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"), 1e-6, 1e-30, 1);
-    config->attention = read_attention(settings, config->hidden_size);
+}
+
+static void read_common(Settings *settings, double rotary_share, Config *config) {
+    config_read_body(settings, config);
+    config_require_silu(settings, KEY("hidden_act", NULL));
+    config->attention = config_read_attention(settings, config->hidden_size);
+    for (int layer = 0; layer < config->layer_count; layer++) {
+        config->layers[layer] = (LayerMemory){.kind = STORE_PAGES, .attention = config->attention};
+    }
     rotary_read(settings, config->attention.head_size, rotary_share, &config->rotary);
 }
 
@@ -108,7 +122,7 @@ void config_read(Settings *settings, double rotary_share, Config *config) {
     config->feed_forward_size = config_read_width(settings, KEY("intermediate_size", "feed_forward_length"));
 }
 
-static ExpertShape read_experts(Settings *settings, Key used, int hidden_size) {
+ExpertShape config_read_experts(Settings *settings, Key used, int hidden_size) {
     ExpertShape shape = {.hidden_size = hidden_size};
     shape.count = settings_integer(settings, expert_count_key(settings), 1, MOST_EXPERTS);
     shape.used = settings_integer(settings, used, 1, min_int(shape.count, MOST_USED_EXPERTS));
@@ -119,5 +133,5 @@ static ExpertShape read_experts(Settings *settings, Key used, int hidden_size) {
 void config_read_mixture(Settings *settings, double rotary_share, Config *config) {
     read_common(settings, rotary_share, config);
     config->experts =
-        read_experts(settings, KEY("num_experts_per_tok", "expert_used_count"), config->hidden_size);
+        config_read_experts(settings, KEY("num_experts_per_tok", "expert_used_count"), config->hidden_size);
 }

@@ -7,8 +7,18 @@
 
 enum {
     MAX_HEADS = 1024,
+    MAX_WIDTH = 1 << 18,
     MAX_VOCABULARY = 1 << 22,
 };
+
+typedef struct GemmaConfig {
+    AttentionShape local; // of the layers with a window
+    Rotary local_rotary;
+    float score_scale;
+    bool keys_may_be_values; // a layer without a window may lack a value matrix
+    bool borrowers_are_wide; // a layer that reads another's keys has twice the feed-forward size
+    int own_input_size;      // of the input that each layer gets from the token; 0 if there is none
+} GemmaConfig;
 
 typedef struct Config {
     int vocabulary;
@@ -19,6 +29,7 @@ typedef struct Config {
     float epsilon;
     AttentionShape attention;
     Rotary rotary;
+    LayerMemory layers[MODEL_MAX_LAYERS];
 
     // The rest is zero until a family sets it.
     bool attention_bias; // the file must have biases for queries, keys and values
@@ -26,16 +37,30 @@ typedef struct Config {
     bool feed_forward_bias;
     bool head_norms; // each query and key head is normed
     bool attention_gate;
+    bool needs_tokens; // no row may bring an embedding instead
+    float logit_cap;   // logits become cap * tanh(logit / cap)
     DeltaShape delta;
-    StoreKind layers[MODEL_MAX_LAYERS];
+    GemmaConfig gemma;
 } Config;
 
-// Reads what all families have. `rotary_share` is the part of a head that turns if the file does not say.
+// Reads a dense transformer whose layers all keep pages. `rotary_share` is the part of a head that turns if
+// the file does not say.
 void config_read(Settings *settings, double rotary_share, Config *config);
 
 // The same where experts take the place of the feed-forward block. A family that has a shared one reads its
 // size.
 void config_read_mixture(Settings *settings, double rotary_share, Config *config);
+
+// ---- The parts of those, for a family that is put together otherwise ----
+
+// Zeroes the rest, and reads the vocabulary, the hidden size, the count of layers and the norms' epsilon.
+void config_read_body(Settings *settings, Config *config);
+
+AttentionShape config_read_attention(Settings *settings, int hidden_size);
+int config_read_head_size(Settings *settings, Key key, int fallback);
+
+// `used` is the setting for how many experts a row takes.
+ExpertShape config_read_experts(Settings *settings, Key used, int hidden_size);
 
 // Refuses any activation but SiLU.
 void config_require_silu(Settings *settings, Key key);
@@ -45,3 +70,4 @@ int config_read_grouped_heads(Settings *settings, Key key, int group_count);
 
 // Reads a size of activations, which must be whole blocks.
 int config_read_width(Settings *settings, Key key);
+int config_check_width(Settings *settings, Key key, int width);

@@ -6,12 +6,15 @@
 
 typedef struct Family {
     const char *name;         // `model_type` in config.json, where "_text" may follow
+    const char *other_name;   // NULL, or one more
     const char *architecture; // `general.architecture` in GGUF
     Quirks quirks;
     size_t layers_size; // the bytes of `layers` below: a struct of the family's own, zeroed at first
 
     void (*configure)(Settings *settings, Config *config);
     void (*load)(Loader *loader, void *layers);
+    // NULL, or what a step does between the embedding and the first layer.
+    void (*begin)(const void *layers, const Stream *stream);
     // `store` is what this layer remembers in, of the kind that the configuration gives it.
     void (*run_layer)(const void *layers, int index, const Stream *stream, Store *store);
     // Only the delta op of a recurrent layer. NULL in a family that has none.
@@ -24,3 +27,5 @@ extern const Family FAMILY_QWEN3;
 extern const Family FAMILY_QWEN3_MOE;
 extern const Family FAMILY_QWEN2;
 extern const Family FAMILY_LLAMA;
+extern const Family FAMILY_GEMMA4;
+extern const Family FAMILY_GEMMA3;

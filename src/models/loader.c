@@ -20,6 +20,9 @@ static const RoleNames ROLE_NAMES[ROLE_COUNT] = {
     [ROLE_FINAL_NORM] = {"norm", "output_norm", false},
     [ROLE_HEAD] = {"lm_head", "output", false},
     [ROLE_ROTARY_DIVISORS] = {NULL, "rope_freqs", false},
+    [ROLE_OWN_EMBEDDING] = {"embed_tokens_per_layer", "per_layer_token_embd", false},
+    [ROLE_OWN_PROJECTION] = {"per_layer_model_projection", "per_layer_model_proj", false},
+    [ROLE_OWN_NORM] = {"per_layer_projection_norm", "per_layer_proj_norm", false},
     [ROLE_MIXER_NORM] = {"input_layernorm", "attn_norm", false},
     [ROLE_QUERY] = {"self_attn.q_proj", "attn_q", false},
     [ROLE_KEY] = {"self_attn.k_proj", "attn_k", false},
@@ -45,6 +48,19 @@ static const RoleNames ROLE_NAMES[ROLE_COUNT] = {
     [ROLE_SHARED_GATE] = {"mlp.shared_expert.gate_proj", "ffn_gate_shexp", false},
     [ROLE_SHARED_UP] = {"mlp.shared_expert.up_proj", "ffn_up_shexp", false},
     [ROLE_SHARED_DOWN] = {"mlp.shared_expert.down_proj", "ffn_down_shexp", false},
+    [ROLE_POST_MIXER_NORM] = {"post_attention_layernorm", "post_attention_norm", false},
+    [ROLE_PRE_FEED_FORWARD_NORM] = {"pre_feedforward_layernorm", "ffn_norm", false},
+    [ROLE_POST_FEED_FORWARD_NORM] = {"post_feedforward_layernorm", "post_ffw_norm", false},
+    [ROLE_GEMMA_ROUTER_NORM] = {"router.scale", "ffn_gate_inp.scale", true},
+    [ROLE_GEMMA_ROUTER] = {"router.proj", "ffn_gate_inp", false},
+    [ROLE_EXPERT_SCALES] = {"router.per_expert_scale", "ffn_down_exps.scale", true},
+    [ROLE_PRE_EXPERTS_NORM] = {"pre_feedforward_layernorm_2", "pre_ffw_norm_2", false},
+    [ROLE_POST_EXPERTS_NORM] = {"post_feedforward_layernorm_2", "post_ffw_norm_2", false},
+    [ROLE_POST_DENSE_NORM] = {"post_feedforward_layernorm_1", "post_ffw_norm_1", false},
+    [ROLE_INTAKE_GATE] = {"per_layer_input_gate", "inp_gate", false},
+    [ROLE_INTAKE_OUTPUT] = {"per_layer_projection", "proj", false},
+    [ROLE_POST_INTAKE_NORM] = {"post_per_layer_input_norm", "post_norm", false},
+    [ROLE_LAYER_SCALE] = {"layer_scalar", "layer_output_scale.weight", true},
 };
 
 // Where safetensors keep the language model: alone, beside a vision tower, and as MLX moves it.
@@ -255,16 +271,20 @@ static float *read_floats(Loader *loader, const char *name, Shape shape) {
     return made(loader, checkpoint_floats(loader->checkpoint, name, count, loader->error));
 }
 
-static const Vector *create_vector(Loader *loader, const char *name, const float *values, int length) {
-    if (loader->failed || !loader->backend) {
-        return NULL;
-    }
-    for (int index = 0; index < length; index++) {
+static bool check_finite(Loader *loader, const char *name, const float *values, int length) {
+    for (int index = 0; index < length && !loader->failed; index++) {
         if (!isfinite(values[index])) {
             error_write(loader->error, ERROR_INVALID, "the tensor %s gives a weight that is not finite",
                         name);
-            return made(loader, NULL);
+            loader->failed = true;
         }
+    }
+    return !loader->failed;
+}
+
+static const Vector *create_vector(Loader *loader, const char *name, const float *values, int length) {
+    if (!loader->backend || !check_finite(loader, name, values, length)) {
+        return NULL;
     }
     return made(loader, loader->backend->ops->create_vector(loader->backend, values, length, loader->error));
 }
@@ -276,7 +296,12 @@ static float plain_value(const Loader *loader, Role role, float stored) {
     case ROLE_QUERY_NORM:
     case ROLE_KEY_NORM:
     case ROLE_FEED_FORWARD_NORM:
+    case ROLE_POST_MIXER_NORM:
+    case ROLE_PRE_FEED_FORWARD_NORM:
+    case ROLE_POST_FEED_FORWARD_NORM:
         return loader->quirks.centred_norms ? 1 + stored : stored;
+    case ROLE_GEMMA_ROUTER_NORM:
+        return stored / sqrtf((float)loader->config->hidden_size);
     case ROLE_DELTA_DECAY_RATE:
         return loader->gguf ? stored : -expf(stored);
     default:
@@ -315,6 +340,25 @@ Norm load_norm(Loader *loader, Role role, int length) {
     return (Norm){load_vector(loader, role, length), loader->config->epsilon};
 }
 
+Norm load_weightless_norm(Loader *loader, int length) {
+    float *ones =
+        loader->failed ? NULL : made(loader, memory_allocate((size_t)length, sizeof *ones, loader->error));
+    for (int index = 0; ones && index < length; index++) {
+        ones[index] = 1;
+    }
+    Norm norm = {ones ? create_vector(loader, "", ones, length) : NULL, loader->config->epsilon};
+    free(ones);
+    return norm;
+}
+
+float load_number(Loader *loader, Role role) {
+    Name name = name_of(loader, role);
+    float *stored = read_floats(loader, name.text, (Shape){1, {1}});
+    float value = stored && check_finite(loader, name.text, stored, 1) ? *stored : 0;
+    free(stored);
+    return value;
+}
+
 Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_bias) {
     Linear linear = {.matrix = load_matrix(loader, role, rows, columns)};
     Name bias = name_with(loader, role, ".bias");
@@ -324,21 +368,27 @@ Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_
     return linear;
 }
 
-// GGUF has no settings for Llama 3's scaling, and keeps what it does to each frequency as a tensor.
+Rope load_plain_rope(Loader *loader, const Rotary *rotary) {
+    Name name = name_of(loader, ROLE_ROTARY_DIVISORS); // nothing else can make a frequency infinite
+    Rope rope = {.magnitude = rotary->magnitude};
+    rope.frequencies = create_vector(loader, name.text, rotary->frequencies, rotary->pairs);
+    rope.axes = create_vector(loader, name.text, rotary->axes, rotary->pairs);
+    return rope;
+}
+
+// GGUF has no settings for Llama 3's scaling or Gemma 4's, and keeps what they do to each frequency as a
+// tensor. There a huge divisor stands for a pair that does not turn.
 Rope load_rope(Loader *loader) {
     Rotary rotary = loader->config->rotary;
-    Name name = name_of(loader, ROLE_ROTARY_DIVISORS);
     if (find(loader, ROLE_ROTARY_DIVISORS)) {
-        float *divisors = read_floats(loader, name.text, (Shape){1, {rotary.pairs}});
+        float *divisors =
+            read_floats(loader, name_of(loader, ROLE_ROTARY_DIVISORS).text, (Shape){1, {rotary.pairs}});
         for (int pair = 0; divisors && pair < rotary.pairs; pair++) {
-            rotary.frequencies[pair] /= divisors[pair];
+            rotary.frequencies[pair] = divisors[pair] > 1e20F ? 0 : rotary.frequencies[pair] / divisors[pair];
         }
         free(divisors);
     }
-    Rope rope = {.magnitude = rotary.magnitude};
-    rope.frequencies = create_vector(loader, name.text, rotary.frequencies, rotary.pairs);
-    rope.axes = create_vector(loader, name.text, rotary.axes, rotary.pairs);
-    return rope;
+    return load_plain_rope(loader, &rotary);
 }
 
 Rows *load_rows(Loader *loader, RowsKind kind, int width) {

@@ -13,6 +13,9 @@ typedef enum Role {
     ROLE_FINAL_NORM,
     ROLE_HEAD,
     ROLE_ROTARY_DIVISORS,
+    ROLE_OWN_EMBEDDING,
+    ROLE_OWN_PROJECTION,
+    ROLE_OWN_NORM,
     // The rest belong to a layer.
     ROLE_MIXER_NORM,
     ROLE_QUERY,
@@ -39,6 +42,20 @@ typedef enum Role {
     ROLE_SHARED_GATE,
     ROLE_SHARED_UP,
     ROLE_SHARED_DOWN,
+    // Gemma's.
+    ROLE_POST_MIXER_NORM,
+    ROLE_PRE_FEED_FORWARD_NORM,
+    ROLE_POST_FEED_FORWARD_NORM,
+    ROLE_GEMMA_ROUTER_NORM,
+    ROLE_GEMMA_ROUTER,
+    ROLE_EXPERT_SCALES,
+    ROLE_PRE_EXPERTS_NORM,
+    ROLE_POST_EXPERTS_NORM,
+    ROLE_POST_DENSE_NORM,
+    ROLE_INTAKE_GATE,
+    ROLE_INTAKE_OUTPUT,
+    ROLE_POST_INTAKE_NORM,
+    ROLE_LAYER_SCALE,
     ROLE_COUNT,
 } Role;
 
@@ -58,7 +75,8 @@ typedef struct Loader {
     bool failed;
     size_t parameter_count;
     size_t weight_size;
-    bool tiled_heads; // the order of a delta net's value heads: see DeltaOp
+    size_t expert_size; // the part of that which is routed experts
+    bool tiled_heads;   // the order of a delta net's value heads: see DeltaOp
 
     // The loader's own.
     bool gguf;
@@ -91,9 +109,13 @@ const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns);
 // Takes the bias that the file has. It is an error to have none only if `needs_bias`.
 Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_bias);
 Norm load_norm(Loader *loader, Role role, int length);
+Norm load_weightless_norm(Loader *loader, int length);
+float load_number(Loader *loader, Role role);
 const Vector *load_vector(Loader *loader, Role role, int length);
 const Vector *load_taps(Loader *loader, int channels);
 Experts load_experts(Loader *loader);
 Routing *load_routing(Loader *loader);
+// The configuration's, with the divisors that the file may have for it; or any other, as it is.
 Rope load_rope(Loader *loader);
+Rope load_plain_rope(Loader *loader, const Rotary *rotary);
 Rows *load_rows(Loader *loader, RowsKind kind, int width);

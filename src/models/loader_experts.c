@@ -133,6 +133,7 @@ static const Matrix *load_half(Loader *loader, const Tensor *fused, Part part) {
 Experts load_experts(Loader *loader) {
     ExpertShape shape = loader->config->experts;
     const Layout *layout = find_layout(loader);
+    size_t size_before = loader->weight_size;
     Experts experts;
     if (layout->arrangement == FUSED) {
         const Tensor *fused = loader_take(loader, part_name(loader, layout, PART_GATE, 0).text,
@@ -144,6 +145,7 @@ Experts load_experts(Loader *loader) {
         experts.up = load_part(loader, layout, PART_UP, shape.width, shape.hidden_size);
     }
     experts.down = load_part(loader, layout, PART_DOWN, shape.hidden_size, shape.width);
+    loader->expert_size += loader->weight_size - size_before;
     return experts;
 }
 

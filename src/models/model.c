@@ -29,16 +29,21 @@ struct Model {
 // ---- Describing and loading ----
 
 static const Family *const FAMILIES[] = {
-    &FAMILY_QWEN3_5, &FAMILY_QWEN3_5_MOE, &FAMILY_QWEN3, &FAMILY_QWEN3_MOE, &FAMILY_QWEN2, &FAMILY_LLAMA,
+    &FAMILY_QWEN3_5, &FAMILY_QWEN3_5_MOE, &FAMILY_QWEN3,  &FAMILY_QWEN3_MOE,
+    &FAMILY_QWEN2,   &FAMILY_LLAMA,       &FAMILY_GEMMA4, &FAMILY_GEMMA3,
 };
+
+static bool is_model_type(const char *type, const char *name) {
+    return name && text_starts_with(type, name) &&
+           (type[strlen(name)] == '\0' || strcmp(type + strlen(name), "_text") == 0);
+}
 
 static bool is_of_family(const Settings *settings, const Family *family) {
     if (settings->metadata) {
         return strcmp(settings->family, family->architecture) == 0;
     }
-    size_t length = strlen(family->name);
-    return strncmp(settings->family, family->name, length) == 0 &&
-           (settings->family[length] == '\0' || strcmp(settings->family + length, "_text") == 0);
+    return is_model_type(settings->family, family->name) ||
+           is_model_type(settings->family, family->other_name);
 }
 
 static bool refuse_family(const char *name, Error *error) {
@@ -89,14 +94,10 @@ static void describe(Model *model, const Loader *loader) {
         .parameter_count = loader->parameter_count,
         .weight_size = loader->weight_size,
         .experts = config->experts,
+        .expert_size = loader->expert_size,
         .layer_count = config->layer_count,
     };
-    for (int layer = 0; layer < config->layer_count; layer++) {
-        model->description.layers[layer] =
-            config->layers[layer] == STORE_PAGES
-                ? (LayerMemory){.kind = STORE_PAGES, .attention = config->attention}
-                : (LayerMemory){.kind = STORE_STATES, .delta = config->delta};
-    }
+    memcpy(model->description.layers, config->layers, sizeof config->layers);
 }
 
 // Without a back end this checks every tensor and takes none.
@@ -185,6 +186,9 @@ static bool check_tokens(const Model *model, const Step *step, Error *error) {
     for (int row = 0; row < step->row_count; row++) {
         int32_t token = step->tokens[row];
         bool embedded = token == TOKEN_EMBEDDED && step->embeddings;
+        if (embedded && model->config.needs_tokens) {
+            return error_set(error, ERROR_UNSUPPORTED, "this model reads only tokens, and no embeddings");
+        }
         if (!embedded && (token < 0 || token >= vocabulary)) {
             return error_set(error, ERROR_INVALID, "token %d is outside the model's vocabulary of %d", token,
                              vocabulary);
@@ -203,6 +207,13 @@ static void run_head(const Model *model, const Step *step) {
         .parts = {{.matrix = model->head, .output = model->logits}},
     };
     backend->ops->matmul(backend, &head);
+    if (model->config.logit_cap > 0) {
+        TransformOp cap = transform_of(model->logits, model->logits);
+        cap.input_scale = 1 / model->config.logit_cap;
+        cap.activation = ACTIVATION_TANH;
+        cap.output_scale = model->config.logit_cap;
+        backend->ops->transform(backend, &cap);
+    }
     if (step->samplings) {
         backend->ops->sample(backend, model->logits);
     }
@@ -217,6 +228,9 @@ bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error) {
     Backend *backend = stream->backend;
     backend->ops->begin(backend, step);
     backend->ops->embed(backend, model->embedding, stream->hidden);
+    if (model->family->begin) {
+        model->family->begin(model->layers, stream);
+    }
     for (int layer = 0; layer < model->config.layer_count; layer++) {
         model->family->run_layer(model->layers, layer, stream, model->stores[layer]);
         if (model->taps[layer]) {
@@ -260,7 +274,7 @@ bool model_replay(Model *model, Run run, Error *error) {
     Backend *backend = model->stream.backend;
     backend->ops->begin(backend, &step);
     for (int layer = 0; layer < model->config.layer_count; layer++) {
-        if (model->config.layers[layer] == STORE_STATES) {
+        if (model->config.layers[layer].kind == STORE_STATES) {
             model->family->replay_layer(model->layers, layer, &model->stream, model->stores[layer]);
         }
     }

@@ -24,6 +24,7 @@ typedef struct ModelDescription {
     size_t parameter_count; // of the tensors that loading takes: no vision tower, a tied embedding once
     size_t weight_size;     // the bytes of those tensors, as the checkpoint holds them
     ExpertShape experts;    // of each layer; none in a dense model
+    size_t expert_size;     // the part of weight_size that is routed experts
     int layer_count;
     LayerMemory layers[MODEL_MAX_LAYERS];
 } ModelDescription;

@@ -82,7 +82,7 @@ static void delta_net_run(const DeltaNet *net, const DeltaRows *rows, const Stre
 static void run_layer(const void *memory, int index, const Stream *stream, Store *store) {
     const Hybrid *hybrid = memory;
     const Layer *layer = &hybrid->layers[index];
-    if (stream->config->layers[index] == STORE_STATES) {
+    if (stream->config->layers[index].kind == STORE_STATES) {
         delta_net_run(&layer->delta_net, &hybrid->rows, stream, store);
     } else {
         attention_run(&layer->attention, stream, store);
@@ -136,7 +136,7 @@ static void load(Loader *loader, void *memory) {
     Hybrid *hybrid = memory;
     for (loader->layer = 0; loader->layer < loader->config->layer_count; loader->layer++) {
         Layer *layer = &hybrid->layers[loader->layer];
-        if (loader->config->layers[loader->layer] == STORE_STATES) {
+        if (loader->config->layers[loader->layer].kind == STORE_STATES) {
             layer->delta_net = delta_net_load(loader);
         } else {
             layer->attention = attention_load(loader);
@@ -187,7 +187,9 @@ static void read_layer_kinds(Settings *settings, Config *config) {
     settings_choices(settings, KEY("layer_types", "attention.recurrent_layers"), KINDS, recurrent,
                      config->layer_count);
     for (int layer = 0; layer < config->layer_count; layer++) {
-        config->layers[layer] = recurrent[layer] ? STORE_STATES : STORE_PAGES;
+        if (recurrent[layer]) {
+            config->layers[layer] = (LayerMemory){.kind = STORE_STATES, .delta = config->delta};
+        }
     }
 }
 

@@ -73,18 +73,22 @@ static void scale_yarn(Settings *settings, double theta, Rotary *rotary) {
     rotary->context = (int)fmin(fmax(rotary->context, original * factor), MAX_CONTEXT);
 }
 
-static void scale(Settings *settings, double theta, Rotary *rotary) {
-    // Older files call the type `type`, and in GGUF a factor alone means linear.
+// Older files call the type `type`, and in GGUF a factor alone means linear.
+static const char *read_type(Settings *settings) {
     const char *type = settings_has(settings, KEY(NULL, FACTOR.gguf)) ? "linear" : "default";
     type = settings_text_or(settings, KEY("type", NULL), type);
-    type = settings_text_or(settings, SCALING_TYPE, type);
-    if (strcmp(type, "linear") == 0) {
+    return settings_text_or(settings, SCALING_TYPE, type);
+}
+
+static void scale(Settings *settings, const char *type, double theta, Rotary *rotary) {
+    bool is_proportional = strcmp(type, "proportional") == 0;
+    if (strcmp(type, "linear") == 0 || (is_proportional && settings_has(settings, FACTOR))) {
         scale_linear(settings, rotary);
     } else if (strcmp(type, "llama3") == 0 && !settings->metadata) {
         scale_llama3(settings, rotary);
     } else if (strcmp(type, "yarn") == 0) {
         scale_yarn(settings, theta, rotary);
-    } else if (strcmp(type, "default") != 0 && strcmp(type, "none") != 0) {
+    } else if (!is_proportional && strcmp(type, "default") != 0 && strcmp(type, "none") != 0) {
         settings_refuse(settings, SCALING_TYPE, ERROR_UNSUPPORTED,
                         "is \"%.40s\", a rotary scaling that Dunlin lacks", type);
     }
@@ -101,15 +105,30 @@ static int read_pairs(Settings *settings, int head_size, double share) {
     return turned / 2;
 }
 
+Rotary rotary_plain(int pairs, double theta) {
+    Rotary rotary = {.pairs = pairs, .magnitude = 1};
+    for (int pair = 0; pair < pairs; pair++) {
+        rotary.frequencies[pair] = (float)pow(theta, -(double)pair / pairs);
+    }
+    return rotary;
+}
+
+double rotary_read_theta(Settings *settings, Key key, double fallback) {
+    return settings_number_or(settings, key, fallback, 2, 1e15);
+}
+
 void rotary_read(Settings *settings, int head_size, double share, Rotary *rotary) {
-    *rotary = (Rotary){.pairs = read_pairs(settings, head_size, share), .magnitude = 1};
+    const char *type = read_type(settings);
+    double theta = rotary_read_theta(settings, KEY("rope_theta", "rope.freq_base"), 1e4);
+    int turning = read_pairs(settings, head_size, share);
+    // Gemma 4 pairs the whole head as if all of it turned, and then holds the slow pairs still.
+    *rotary = rotary_plain(strcmp(type, "proportional") == 0 ? head_size / 2 : turning, theta);
+    for (int pair = turning; pair < rotary->pairs; pair++) {
+        rotary->frequencies[pair] = 0;
+    }
     rotary->context =
         settings_integer(settings, KEY("max_position_embeddings", "context_length"), 1, MAX_CONTEXT);
-    double theta = settings_number_or(settings, KEY("rope_theta", "rope.freq_base"), 1e4, 2, 1e15);
-    for (int pair = 0; pair < rotary->pairs; pair++) {
-        rotary->frequencies[pair] = (float)pow(theta, -(double)pair / rotary->pairs);
-    }
-    scale(settings, theta, rotary);
+    scale(settings, type, theta, rotary);
 }
 
 void rotary_interleave_axes(Rotary *rotary, const int sections[POSITION_AXES]) {

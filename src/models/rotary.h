@@ -5,7 +5,7 @@
 #include "models/settings.h"
 
 enum {
-    ROTARY_MAX_PAIRS = 128,
+    ROTARY_MAX_PAIRS = 256,
     MAX_CONTEXT = 1 << 24, // a float holds every position up to here
 };
 
@@ -16,6 +16,11 @@ typedef struct Rotary {
     float magnitude;
     int context; // the tokens that the model was trained on, or that its scaling reaches
 } Rotary;
+
+// Without scaling or a context.
+Rotary rotary_plain(int pairs, double theta);
+
+double rotary_read_theta(Settings *settings, Key key, double fallback);
 
 // `share` is the part of a head that turns if the settings do not say. Every pair follows the first axis.
 void rotary_read(Settings *settings, int head_size, double share, Rotary *rotary);

@@ -19,10 +19,30 @@ static KeyName key_name(const Settings *settings, Key key) {
     return name;
 }
 
+static Json *follow_path(const Json *object, const char *path) {
+    for (const char *dot = strchr(path, '.'); dot; dot = strchr(path, '.')) {
+        KeyName step;
+        snprintf(step.text, sizeof step.text, "%.*s", (int)(dot - path), path);
+        object = json_member(object, step.text);
+        path = dot + 1;
+    }
+    return json_member(object, path);
+}
+
+static const Default *find_default(const Settings *settings, Key key) {
+    for (const Default *entry = settings->defaults; !settings->metadata && key.json && entry && entry->name;
+         entry++) {
+        if (strcmp(entry->name, key.json) == 0) {
+            return entry;
+        }
+    }
+    return NULL;
+}
+
 static Json *find_member(const Settings *settings, Key key) {
     Json *value = NULL;
     for (int scope = 0; key.json && !value && scope < SETTINGS_SCOPES; scope++) {
-        value = json_member(settings->scopes[scope], key.json);
+        value = follow_path(settings->scopes[scope], key.json);
     }
     return value;
 }
@@ -48,7 +68,10 @@ static bool open_json(const Json *top, Settings *settings) {
     const Json *nested = find_scope(settings, top, "text_config");
     const Json *text = nested ? nested : top;
     settings->scopes[0] = find_scope(settings, text, "rope_scaling");
-    settings->scopes[1] = find_scope(settings, text, "rope_parameters");
+    // Where kinds of layer have rotary settings of their own, the model's are those that see all of the past.
+    const Json *rotary = find_scope(settings, text, "rope_parameters");
+    const Json *global = find_scope(settings, rotary, "full_attention");
+    settings->scopes[1] = global ? global : rotary;
     settings->scopes[2] = nested;
     settings->scopes[3] = top;
     // Writers disagree on the level at which to say so.
@@ -79,7 +102,17 @@ bool settings_has(const Settings *settings, Key key) {
     if (settings->metadata) {
         return key.gguf && metadata_has(settings->metadata, key_name(settings, key).text);
     }
-    return find_member(settings, key) != NULL;
+    return find_member(settings, key) || find_default(settings, key);
+}
+
+bool settings_is_list(const Settings *settings, Key key) {
+    if (!settings->metadata) {
+        return json_object_is_type(find_member(settings, key), json_type_array);
+    }
+    Error ignored;
+    double number = 0;
+    return settings_has(settings, key) &&
+           !metadata_number(settings->metadata, key_name(settings, key).text, &number, &ignored);
 }
 
 void settings_refuse(Settings *settings, Key key, ErrorKind kind, const char *format, ...) {
@@ -104,6 +137,11 @@ static bool read_number(Settings *settings, Key key, double *value) {
     Json *member = find_member(settings, key);
     if (json_is_number(member)) {
         *value = json_object_get_double(member);
+        return true;
+    }
+    const Default *assumed = member ? NULL : find_default(settings, key);
+    if (assumed) {
+        *value = assumed->value;
         return true;
     }
     if (!member && metadata_number(settings->metadata, key_name(settings, key).text, value, &ignored)) {
@@ -186,7 +224,7 @@ static int64_t item_value(Json *item, const char *const *words) {
     return -1;
 }
 
-static void read_list(Settings *settings, Key key, const char *const *words, int most, int *values,
+static void read_list(Settings *settings, Key key, const char *const *words, int least, int most, int *values,
                       int count) {
     if (!settings_has(settings, key)) {
         return;
@@ -202,7 +240,7 @@ static void read_list(Settings *settings, Key key, const char *const *words, int
     }
     for (int index = 0; index < count && !settings->failed; index++) {
         int64_t value = stored ? stored[index] : item_value(json_object_array_get_idx(list, index), words);
-        if (value >= 0 && value <= most) {
+        if (value >= least && value <= most) {
             values[index] = (int)value;
         } else {
             settings_refuse(settings, key, ERROR_UNSUPPORTED,
@@ -213,7 +251,18 @@ static void read_list(Settings *settings, Key key, const char *const *words, int
 }
 
 void settings_integers(Settings *settings, Key key, int most, int *values, int count) {
-    read_list(settings, key, NULL, most, values, count);
+    read_list(settings, key, NULL, 0, most, values, count);
+}
+
+void settings_for_layers(Settings *settings, Key key, int most, int *values, int count) {
+    bool is_list = settings_is_list(settings, key);
+    int value = is_list ? 1 : settings_integer(settings, key, 1, most);
+    for (int layer = 0; layer < count; layer++) {
+        values[layer] = value;
+    }
+    if (is_list) {
+        read_list(settings, key, NULL, 1, most, values, count);
+    }
 }
 
 void settings_choices(Settings *settings, Key key, const char *const *words, int *values, int count) {
@@ -221,5 +270,5 @@ void settings_choices(Settings *settings, Key key, const char *const *words, int
     while (words[word_count]) {
         word_count++;
     }
-    read_list(settings, key, words, word_count - 1, values, count);
+    read_list(settings, key, words, 0, word_count - 1, values, count);
 }

@@ -101,7 +101,8 @@ static Recording read_recording(const char *name, const ModelDescription *model)
             recording.positions[row].axes[axis] = (int32_t)positions[row * POSITION_AXES + axis];
         }
     }
-    recording.embeddings = read_floats(file, "embeddings", embedded * model->hidden_size);
+    recording.embeddings =
+        embedded > 0 ? read_floats(file, "embeddings", embedded * model->hidden_size) : NULL;
     recording.first_layer = read_floats(file, "first_layer", RECORDED_ROWS * model->hidden_size);
     recording.logits = read_floats(file, "logits", RECORDED_ROWS * model->vocabulary);
     free(tokens);

@@ -152,7 +152,7 @@ static void test_bad_settings_are_named(void **state) {
          "model.layers.2.input_layernorm.weight is missing"},
         {"llama", "num_hidden_layers", "257", ERROR_INVALID, "must be from 1 to 256"},
         {"llama", "num_key_value_heads", "3", ERROR_INVALID, "3 key heads cannot share"},
-        {"llama", "head_dim", "512", ERROR_UNSUPPORTED, "head_dim comes to 512"},
+        {"llama", "head_dim", "544", ERROR_UNSUPPORTED, "head_dim comes to 544"},
         {"llama", "hidden_act", "\"gelu\"", ERROR_UNSUPPORTED, "hidden_act is \"gelu\""},
         {"llama", "rms_norm_eps", "-1", ERROR_INVALID, "rms_norm_eps is -1"},
         {"llama", "tie_word_embeddings", "false", ERROR_INVALID, "lm_head.weight is missing"},
