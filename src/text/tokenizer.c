@@ -50,6 +50,7 @@ void tokenizer_free(Tokenizer *tokenizer) {
     free(tokenizer->tokens);
     free(tokenizer->words);
     free(tokenizer->merges);
+    free(tokenizer->ranks);
     free(tokenizer->added);
     free(tokenizer);
 }
@@ -107,8 +108,8 @@ void tokenizer_add_end(Tokenizer *tokenizer, int32_t id) {
 }
 
 void tokenizer_add_usual_ends(Tokenizer *tokenizer) {
-    static const char *const names[] = {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
-                                        "<|end_of_text|>"};
+    static const char *const names[] = {"<|im_end|>",      "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
+                                        "<|end_of_text|>", "<end_of_turn>", "<turn|>",    "<eos>"};
     tokenizer_add_end(tokenizer, tokenizer->eos);
     for (size_t index = 0; index < COUNT_OF(names); index++) {
         int32_t id = tokenizer_find(tokenizer, names[index]);
@@ -116,6 +117,8 @@ void tokenizer_add_usual_ends(Tokenizer *tokenizer) {
             tokenizer_add_end(tokenizer, id);
         }
     }
+    // Gemma 4 ends a turn of calls by asking for their results. GGUF does not count the token as special.
+    tokenizer_add_end(tokenizer, tokenizer_find(tokenizer, "<|tool_response>"));
 }
 
 int tokenizer_size(const Tokenizer *tokenizer) {

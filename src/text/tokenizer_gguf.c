@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/numbers.h"
 #include "text/tokenizer_internal.h"
 #include "weights/checkpoint.h"
@@ -45,7 +46,7 @@ static const Family *find_family(const Metadata *metadata, Error *error) {
     const char *model = metadata_text(metadata, "tokenizer.ggml.model", error);
     if (model != NULL && strcmp(model, "gpt2") != 0) {
         error_set(error, ERROR_UNSUPPORTED,
-                  "the tokenizer is \"%s\"; only byte-level BPE (\"gpt2\") is supported", model);
+                  "the tokenizer is \"%s\"; only gpt2, llama, gemma4 and bert are supported", model);
         return NULL;
     }
     const char *name = model != NULL ? metadata_text(metadata, "tokenizer.ggml.pre", error) : NULL;
@@ -77,7 +78,7 @@ static bool adopt_family(Tokenizer *tokenizer, const Family *family, Error *erro
 
 // GGUF marks the pieces that begin a word, with U+2581, where BERT marks the others.
 static void set_wordpiece(Tokenizer *tokenizer, int32_t id, Spelling spelling) {
-    if (spelling.length > 3 && memcmp(spelling.bytes, "\xe2\x96\x81", 3) == 0) {
+    if (spelling.length > 3 && memcmp(spelling.bytes, SPACE_MARK, 3) == 0) {
         wordpiece_set_piece(tokenizer, id, "", (Spelling){spelling.bytes + 3, spelling.length - 3});
     } else {
         bool is_bracketed = spelling.length > 2 && spelling.bytes[0] == '[';
@@ -173,10 +174,48 @@ static bool read_wordpiece(Tokenizer *tokenizer, const Metadata *metadata, Error
            read_tokens(tokenizer, metadata, error) && wordpiece_finish(tokenizer, "[UNK]", error);
 }
 
+static bool read_scores(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
+    const char *key = "tokenizer.ggml.scores";
+    int count = 0;
+    float *scores = metadata_floats(metadata, key, &count, error);
+    if (scores != NULL && count != tokenizer->size) {
+        error_write(error, ERROR_INVALID, "%s has %d items for %d tokens", key, count, tokenizer->size);
+    } else if (scores != NULL) {
+        tokenizer->ranks = memory_allocate((size_t)count, sizeof *tokenizer->ranks, error);
+        for (int id = 0; tokenizer->ranks != NULL && id < count; id++) {
+            tokenizer->ranks[id] = sentencepiece_rank(scores[id]);
+        }
+    }
+    free(scores);
+    return tokenizer->ranks != NULL && vocabulary_index(tokenizer, 0, error);
+}
+
+// A file made from SentencePiece's own has its scores, and one made from tokenizer.json has merges.
+static bool read_sentencepiece(Tokenizer *tokenizer, const Metadata *metadata, bool has_scores,
+                               Error *error) {
+    bool adds_space = has_scores;
+    if (!read_flag(metadata, "tokenizer.ggml.add_space_prefix", &adds_space, error)) {
+        return false;
+    }
+    if (adds_space) {
+        return error_set(
+            error, ERROR_UNSUPPORTED,
+            "a tokenizer that puts a space before the text, as Llama 2's does, is not supported");
+    }
+    tokenizer->is_sentencepiece = true;
+    bool fine = read_tokens(tokenizer, metadata, error) &&
+                (has_scores ? read_scores : read_merges)(tokenizer, metadata, error);
+    tokenizer->wants_bos = true;
+    return fine && read_roles(tokenizer, metadata, error);
+}
+
 static bool read_definition(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
     const char *model = metadata_text(metadata, "tokenizer.ggml.model", error);
     if (model != NULL && strcmp(model, "bert") == 0) {
         return read_wordpiece(tokenizer, metadata, error);
+    }
+    if (model != NULL && (strcmp(model, "llama") == 0 || strcmp(model, "gemma4") == 0)) {
+        return read_sentencepiece(tokenizer, metadata, strcmp(model, "llama") == 0, error);
     }
     const Family *family = find_family(metadata, error);
     return family != NULL && adopt_family(tokenizer, family, error) &&

@@ -31,6 +31,7 @@ typedef enum TokenFlag {
     TOKEN_STRIPS_RIGHT = 1 << 5, // and after it
     TOKEN_WHOLE_WORD = 1 << 6,   // it does not match inside a word
     TOKEN_MARK = 1 << 7,         // an added token in angle brackets, such as <think>
+    TOKEN_BYTE = 1 << 8,         // SentencePiece's stand-in for one byte of a character that has no token
 } TokenFlag;
 
 typedef struct Token {
@@ -103,6 +104,10 @@ struct Tokenizer {
     SplitPattern patterns[TOKENIZER_MAX_PATTERNS]; // each splits the pieces that the one before left
     int pattern_count;
 
+    bool is_sentencepiece;
+    int32_t
+        *ranks; // [size], or NULL. In place of merges: any pair joins, by the rank of the token that it makes
+
     WordPiece wordpiece;
 
     int32_t closing;
@@ -152,9 +157,9 @@ void tokenizer_add_usual_ends(Tokenizer *tokenizer);
 
 // ---- Encoding
 
-// TOKEN_NONE and NULL if there is none.
+// TOKEN_NONE and a rank of 0 if there is none.
 int32_t vocabulary_find(const Tokenizer *tokenizer, const char *bytes, size_t length);
-const Merge *vocabulary_find_merge(const Tokenizer *tokenizer, int32_t left, int32_t right);
+Merge vocabulary_find_merge(const Tokenizer *tokenizer, int32_t left, int32_t right);
 
 // The node that `byte` leads to from `node`, or 0.
 int32_t vocabulary_added_child(const Tokenizer *tokenizer, int32_t node, uint8_t byte);
@@ -175,6 +180,30 @@ typedef struct Merger {
 bool merge_piece(const Tokenizer *tokenizer, Merger *merger, const char *piece, size_t length,
                  TokenList *tokens, Error *error);
 void merger_free(Merger *merger);
+
+// ---- SentencePiece's BPE. Loading sets `is_sentencepiece` before any token.
+
+#define SPACE_MARK "\xe2\x96\x81"
+
+// Appends the text that is spelled.
+void sentencepiece_append(Buffer *buffer, Spelling spelling);
+bool sentencepiece_has_space(Spelling spelling);
+
+// The byte that a spelling such as <0x0A> stands for, or -1.
+int sentencepiece_byte(Spelling spelling);
+
+// Whether a text in angle brackets is a tag such as <td>. Gemma 3 has those as added tokens, but not as
+// marks.
+bool sentencepiece_is_html(Spelling tag);
+
+// The highest score has the lowest rank.
+int32_t sentencepiece_rank(float score);
+
+// The token of the text's first character, or else of its first byte, which may be TOKEN_NONE.
+int32_t sentencepiece_character(const Tokenizer *tokenizer, const char *text, size_t length, size_t *size);
+
+// By `ranks`.
+Merge sentencepiece_merge(const Tokenizer *tokenizer, int32_t left, int32_t right);
 
 // ---- WordPiece. A piece that continues a word has "##" in front.
 

@@ -20,8 +20,8 @@ static bool member_flag(const Json *object, const char *key, bool otherwise) {
 
 static bool refuse_step(const char *stage, const Json *step, Error *error) {
     const char *type = json_member_text(step, "type");
-    return error_set(error, ERROR_UNSUPPORTED, "the %s \"%s\" is not supported; only byte-level BPE is",
-                     stage, type != NULL ? type : "");
+    return error_set(error, ERROR_UNSUPPORTED, "the %s \"%s\" is not supported", stage,
+                     type != NULL ? type : "");
 }
 
 // ---- The steps around the vocabulary
@@ -48,7 +48,15 @@ static bool read_steps(Pipeline *pipeline, const Json *stage, const char *list_k
     return true;
 }
 
+static bool is_about_spaces(const Json *step, const char *type) {
+    return member_is(step, "type", type) && member_is(json_member(step, "pattern"), "String", " ");
+}
+
 static bool read_normalizer(Pipeline *pipeline, const Json *step) {
+    if (is_about_spaces(step, "Replace") && member_is(step, "content", SPACE_MARK)) {
+        pipeline->tokenizer->is_sentencepiece = true;
+        return true;
+    }
     static const char *const names[] = {[NORMALIZER_NFC] = "NFC",
                                         [NORMALIZER_NFD] = "NFD",
                                         [NORMALIZER_NFKC] = "NFKC",
@@ -73,6 +81,10 @@ static bool read_split(Pipeline *pipeline, const Json *step) {
 }
 
 static bool read_pre_tokenizer(Pipeline *pipeline, const Json *step) {
+    if (pipeline->tokenizer->is_sentencepiece) {
+        // Gemma's splits at spaces, of which its normalizer has left none.
+        return is_about_spaces(step, "Split") || refuse_step("pre-tokenizer", step, pipeline->error);
+    }
     if (pipeline->byte_level) {
         return error_set(pipeline->error, ERROR_UNSUPPORTED,
                          "a pre-tokenizer after ByteLevel is not supported");
@@ -240,9 +252,11 @@ static bool read_definition(Tokenizer *tokenizer, const TokenizerFile *file, Err
         !read_steps(&pipeline, json_member(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer)) {
         return false;
     }
-    if (!pipeline.byte_level) {
+    if (!pipeline.byte_level &&
+        !(tokenizer->is_sentencepiece && member_flag(model, "byte_fallback", false))) {
         return error_set(error, ERROR_UNSUPPORTED,
-                         "no ByteLevel pre-tokenizer; only byte-level BPE is supported");
+                         "only BPE with a ByteLevel pre-tokenizer, or with Gemma's spaces and byte_fallback, "
+                         "is supported");
     }
     tokenizer->prefers_whole_words = member_flag(model, "ignore_merges", false);
     return read_tokens(tokenizer, file, error) && read_merges(tokenizer, file, error) &&

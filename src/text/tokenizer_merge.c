@@ -41,13 +41,13 @@ static uint64_t queue_pop(Merger *merger) {
 
 static void queue_pair(const Tokenizer *tokenizer, Merger *merger, int32_t position) {
     Symbol *symbol = &merger->symbols[position];
-    const Merge *merge = symbol->next >= 0
-                             ? vocabulary_find_merge(tokenizer, symbol->id, merger->symbols[symbol->next].id)
-                             : NULL;
-    symbol->rank = merge != NULL ? merge->rank : 0;
-    if (merge != NULL) {
-        symbol->result = merge->result;
-        queue_push(merger, (uint64_t)merge->rank << 32 | (uint32_t)position);
+    Merge merge = symbol->next >= 0
+                      ? vocabulary_find_merge(tokenizer, symbol->id, merger->symbols[symbol->next].id)
+                      : (Merge){0};
+    symbol->rank = merge.rank;
+    if (merge.rank != 0) {
+        symbol->result = merge.result;
+        queue_push(merger, (uint64_t)merge.rank << 32 | (uint32_t)position);
     }
 }
 
@@ -92,10 +92,12 @@ static bool reserve(const Tokenizer *tokenizer, Merger *merger, size_t length, E
     return merger->confirmed != NULL && merger->symbols != NULL && merger->queue != NULL;
 }
 
-static int32_t link_bytes(const Tokenizer *tokenizer, Symbol *symbols, const char *piece, size_t length) {
+static int32_t link_symbols(const Tokenizer *tokenizer, Symbol *symbols, const char *piece, size_t length) {
     int32_t count = 0;
-    for (size_t at = 0; at < length; at++) {
-        int32_t id = tokenizer->byte_tokens[(uint8_t)piece[at]];
+    for (size_t at = 0, size = 1; at < length; at += size) {
+        int32_t id = tokenizer->is_sentencepiece
+                         ? sentencepiece_character(tokenizer, piece + at, length - at, &size)
+                         : tokenizer->byte_tokens[(uint8_t)piece[at]];
         if (id != TOKEN_NONE) {
             symbols[count] = (Symbol){.id = id, .previous = count - 1, .next = count + 1};
             count++;
@@ -121,7 +123,7 @@ bool merge_piece(const Tokenizer *tokenizer, Merger *merger, const char *piece, 
         (tokenizer->prefers_whole_words || (merger->confirmed[whole / 8] >> (whole % 8) & 1) != 0)) {
         return token_list_append(tokens, whole, error);
     }
-    int32_t count = link_bytes(tokenizer, merger->symbols, piece, length);
+    int32_t count = link_symbols(tokenizer, merger->symbols, piece, length);
     merge_symbols(tokenizer, merger, count);
     for (int32_t position = count > 0 ? 0 : -1; position >= 0; position = merger->symbols[position].next) {
         int32_t id = merger->symbols[position].id;

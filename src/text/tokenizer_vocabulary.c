@@ -24,7 +24,11 @@ static int byte_of_letter(int letter) {
 }
 
 // Appends the bytes that are spelled. False, with nothing appended, if a letter is not in the alphabet.
-static bool append_spelled(Buffer *buffer, Spelling spelling) {
+static bool append_spelled(const Tokenizer *tokenizer, Buffer *buffer, Spelling spelling) {
+    if (tokenizer->is_sentencepiece) {
+        sentencepiece_append(buffer, spelling);
+        return !buffer->failed;
+    }
     size_t start = buffer->length;
     uint8_t *bytes = buffer_extend(buffer, spelling.length);
     if (bytes == NULL) {
@@ -68,7 +72,13 @@ static void close_token(Tokenizer *tokenizer, int32_t id, size_t start, uint32_t
 
 void vocabulary_set_word(Tokenizer *tokenizer, int32_t id, Spelling spelling) {
     size_t start = tokenizer->bytes.length;
-    bool spelled = append_spelled(&tokenizer->bytes, spelling);
+    int byte = tokenizer->is_sentencepiece ? sentencepiece_byte(spelling) : -1;
+    if (byte >= 0) {
+        buffer_append_byte(&tokenizer->bytes, (char)byte);
+        close_token(tokenizer, id, start, TOKEN_BYTE);
+        return;
+    }
+    bool spelled = append_spelled(tokenizer, &tokenizer->bytes, spelling);
     if (!spelled) {
         // No text encodes to such a token, and it decodes to itself.
         buffer_append(&tokenizer->bytes, spelling.bytes, spelling.length);
@@ -77,7 +87,13 @@ void vocabulary_set_word(Tokenizer *tokenizer, int32_t id, Spelling spelling) {
 }
 
 void vocabulary_set_added(Tokenizer *tokenizer, int32_t id, Spelling text, uint32_t flags) {
-    if (text.length > 2 && text.bytes[0] == '<' && text.bytes[text.length - 1] == '>') {
+    if (tokenizer->is_sentencepiece && (flags & TOKEN_SPECIAL) == 0 && sentencepiece_has_space(text)) {
+        // No real space equals its spelling, so the merges make it.
+        vocabulary_set_word(tokenizer, id, text);
+        return;
+    }
+    if (text.length > 2 && text.bytes[0] == '<' && text.bytes[text.length - 1] == '>' &&
+        !(tokenizer->is_sentencepiece && sentencepiece_is_html(text))) {
         // Plain ranges apply to the text as it was given, so that is where a mark is looked for.
         flags = (flags | TOKEN_MARK) & ~(uint32_t)TOKEN_NORMALIZED;
     }
@@ -199,6 +215,11 @@ bool vocabulary_index(Tokenizer *tokenizer, size_t merge_count, Error *error) {
         int32_t id = vocabulary_find(tokenizer, &(char){(char)byte}, 1);
         tokenizer->byte_tokens[byte] = tokenizer_is_special(tokenizer, id) ? TOKEN_NONE : id;
     }
+    for (int32_t id = 0; id < tokenizer->size; id++) {
+        if ((tokenizer->tokens[id].flags & TOKEN_BYTE) != 0) {
+            tokenizer->byte_tokens[(uint8_t)tokenizer_bytes(tokenizer, id, NULL)[0]] = id;
+        }
+    }
     return index_added(tokenizer, error);
 }
 
@@ -211,17 +232,17 @@ static Merge *merge_slot(const Tokenizer *tokenizer, int32_t left, int32_t right
     }
 }
 
-const Merge *vocabulary_find_merge(const Tokenizer *tokenizer, int32_t left, int32_t right) {
-    const Merge *slot = merge_slot(tokenizer, left, right);
-    return slot->rank != 0 ? slot : NULL;
+Merge vocabulary_find_merge(const Tokenizer *tokenizer, int32_t left, int32_t right) {
+    return tokenizer->ranks != NULL ? sentencepiece_merge(tokenizer, left, right)
+                                    : *merge_slot(tokenizer, left, right);
 }
 
 bool vocabulary_add_merge(Tokenizer *tokenizer, Spelling left, Spelling right, Buffer *scratch,
                           Error *error) {
     buffer_truncate(scratch, 0);
-    bool spelled = append_spelled(scratch, left);
+    bool spelled = append_spelled(tokenizer, scratch, left);
     size_t middle = scratch->length;
-    if (!spelled || !append_spelled(scratch, right)) {
+    if (!spelled || !append_spelled(tokenizer, scratch, right)) {
         return buffer_check(scratch, error); // no text holds this pair
     }
     Merge merge = {

@@ -269,3 +269,13 @@ int64_t *metadata_integers(const Metadata *metadata, const char *key, int *count
     *count = entry->count;
     return integers;
 }
+
+float *metadata_floats(const Metadata *metadata, const char *key, int *count, Error *error) {
+    const Entry *entry = require(metadata, key, (Wanted){KIND(F32), true, "an array of floats"}, error);
+    float *floats = entry != NULL ? memory_allocate((size_t)entry->count, sizeof *floats, error) : NULL;
+    if (floats != NULL) {
+        memcpy(floats, entry->values.at, (size_t)entry->count * sizeof *floats);
+        *count = entry->count;
+    }
+    return floats;
+}

@@ -34,3 +34,4 @@ const char *metadata_text(const Metadata *metadata, const char *key, Error *erro
 // Each returns a new array of `*count` items, which the caller frees, or NULL.
 MetadataString *metadata_strings(const Metadata *metadata, const char *key, int *count, Error *error);
 int64_t *metadata_integers(const Metadata *metadata, const char *key, int *count, Error *error);
+float *metadata_floats(const Metadata *metadata, const char *key, int *count, Error *error);

@@ -75,6 +75,44 @@ def test_both_sources_match_the_reference(probe, tmp_path, family):
     check(probe, write_gguf(tmp_path / "vocabulary.gguf", gguf_fields(tmp_path, family)), reference, TEXTS)
 
 
+def train_like_gemma():
+    """Some characters are left out, to fall back on their bytes, and some tokens reach across spaces."""
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    stand_ins = [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=2000, limit_alphabet=200, special_tokens=stand_ins, show_progress=False
+    )
+    tokenizer.train_from_iterator(TEXTS[:500], trainer)
+    tokenizer = Tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []}))
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", "<end_of_turn>"])
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ["<think>", "</div>", "\n\n"]])
+    return tokenizer
+
+
+def test_sentencepiece_from_json_and_from_both_kinds_of_gguf(probe, tmp_path):
+    reference = train_like_gemma()
+    texts = [*TEXTS, *LONG_RUNS, "a▁b <0x41>"]
+    check(probe, save(reference, tmp_path), reference, texts)
+    fields = gguf_fields(tmp_path, "default") | {"add_space_prefix": False}
+    check(probe, write_gguf(tmp_path / "merges.gguf", fields | {"model": "gemma4"}), reference, texts)
+
+    # SentencePiece ranks tokens and not pairs, so any two that spell a token may join.
+    vocabulary = reference.get_vocab(with_added_tokens=False)
+    scores = [-float(number) for number in range(len(fields["tokens"]))]
+    path = write_gguf(tmp_path / "scores.gguf", fields | {"model": "llama", "scores": scores})
+    pairs = [
+        (word[:cut], word[cut:])
+        for word in sorted(vocabulary, key=vocabulary.get)
+        for cut in range(1, len(word))
+    ]
+    merges = [pair for pair in pairs if pair[0] in vocabulary and pair[1] in vocabulary]
+    reference.model = models.BPE(vocabulary, merges, byte_fallback=True)
+    check(probe, path, reference, CORPUS)
+    assert tokenize(probe, path, [])["ends"].count(reference.token_to_id("<end_of_turn>")) == 1
+
+
 def test_long_runs(probe, tmp_path, trained):
     reference = Tokenizer.from_str(trained)
     check(probe, save(reference, tmp_path), reference, LONG_RUNS)
@@ -205,7 +243,8 @@ def test_a_truncated_definition_is_named(probe, tmp_path, trained, share):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("model", "llama", "only byte-level BPE"),
+        ("model", "t5", "only gpt2"),
+        ("model", "llama", "puts a space before the text"),
         ("pre", "tekken", "tekken"),
         ("pre", None, "tokenizer.ggml.pre"),
         ("tokens", [1, 2], "tokenizer.ggml.tokens"),
