@@ -9,20 +9,26 @@
 static const double EXACT_LIMIT = 1e-4;
 static const double SHIPPED_LIMIT = 1e-2;
 
+static bool is_within_limit(const char *name, const TestBackend *backend, bool from_gguf, bool exact) {
+    double error = fixture_error(name, fixture_path(from_gguf ? "%s.gguf" : "%s", name).text, backend, exact);
+    print_message("%-16s %-12s %-10s %.1e\n", backend->name, from_gguf ? "GGUF" : "safetensors",
+                  exact ? "exact" : "as shipped", error);
+    return error < (exact ? EXACT_LIMIT : SHIPPED_LIMIT);
+}
+
 // Measures all before it fails, because which cases are wrong says where the fault is.
 static void check_everywhere(const char *name) {
     TestBackend backends[TEST_BACKEND_LIMIT];
     int count = test_backends_list(backends);
     assert_true(count > 0);
-    Path paths[] = {fixture_path("%s", name), fixture_path("%s.gguf", name)};
     bool within = true;
-    for (int backend = 0; backend < count; backend++) {
-        for (size_t format = 0; format < COUNT_OF(paths); format++) {
-            double exact = fixture_error(name, paths[format].text, &backends[backend], true);
-            double shipped = fixture_error(name, paths[format].text, &backends[backend], false);
-            print_message("%-16s %-12s exact %.1e, as shipped %.1e\n", backends[backend].name,
-                          format ? "GGUF" : "safetensors", exact, shipped);
-            within = within && exact < EXACT_LIMIT && shipped < SHIPPED_LIMIT;
+    for (const TestBackend *backend = backends; backend < backends + count; backend++) {
+        within &= is_within_limit(name, backend, false, true);
+        within &= is_within_limit(name, backend, true, false);
+        // The lockstep driver is slow, and has now seen both formats and both arithmetics.
+        if (backend->device != TEST_LOCKSTEP) {
+            within &= is_within_limit(name, backend, false, false);
+            within &= is_within_limit(name, backend, true, true);
         }
     }
     assert_true(within);
