@@ -28,8 +28,8 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
     json-c libpcre2-8 libutf8proc libxxhash libcrypto libcurl libevent libevent_pthreads libedit)
 
 file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS src/*.c)
-file(GLOB CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
-list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/(cli|library)/[^/]*$")
+file(GLOB_RECURSE CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
+list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/(cli|library)/([a-z]+/)?[^/]*$")
 
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
@@ -41,8 +41,10 @@ include(cmake/embed.cmake)
 file(GLOB PAGE_SOURCES CONFIGURE_DEPENDS web/*)
 embed_files(PAGE_FILES ${PAGE_SOURCES})
 
-add_executable(dunlin ${CLI_SOURCES})
-target_link_libraries(dunlin PRIVATE dunlin_core)
+add_library(dunlin_cli OBJECT ${CLI_SOURCES})
+target_link_libraries(dunlin_cli PUBLIC dunlin_core)
+add_executable(dunlin)
+target_link_libraries(dunlin PRIVATE dunlin_cli)
 
 file(GLOB LIBRARY_SOURCES CONFIGURE_DEPENDS src/library/*.c)
 add_library(libdunlin SHARED ${LIBRARY_SOURCES})

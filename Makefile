@@ -13,7 +13,7 @@ export DUNLIN_BUILD = $(abspath $(BUILD))
 unexport PROMPT
 run: export RUN_PROMPT := $(value PROMPT)
 
-.PHONY: all run installables install uninstall deb cuda test test-arm64 test-page test-real test-programs lint format clean
+.PHONY: all run installables install uninstall deb cuda test test-agents test-arm64 test-page test-real test-programs lint format clean
 .NOTPARALLEL:
 
 all:
@@ -50,6 +50,10 @@ test-page: all
 	@scripts/install-packages page
 	@scripts/python-environment .venv tests/requirements.txt
 	.venv/bin/python -m pytest tests/page
+
+test-agents: test-programs
+	@scripts/install-agents $(BUILD)/agents
+	$(BUILD)/agents/python/bin/python -m pytest -s tests/agents tests/real/test_tool_calls.py
 
 test-arm64:
 	@scripts/test-arm64 $(BUILD)/arm64

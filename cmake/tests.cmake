@@ -25,3 +25,10 @@ foreach(source ${PROBES})
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE test_support)
 endforeach()
+
+# `dunlin` with a scripted model, for tests/agents. Those need Linux's namespaces, and this its linker.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND TARGET dunlin_cli)
+    add_executable(scripted_dunlin tests/agents/script.c)
+    target_link_libraries(scripted_dunlin PRIVATE dunlin_cli)
+    target_link_options(scripted_dunlin PRIVATE -Wl,--wrap=engine_submit)
+endif()

@@ -2,10 +2,11 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
+from person import Person, living_in
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -44,6 +45,12 @@ def program(build_dir: Path) -> Callable[[str], Path]:
 @pytest.fixture(scope="session")
 def dunlin(program: Callable[[str], Path]) -> Path:
     return program("dunlin")
+
+
+@pytest.fixture
+def person(dunlin: Path, tmp_path: Path) -> Iterator[Person]:
+    with living_in(tmp_path / "person", dunlin) as someone:
+        yield someone
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])

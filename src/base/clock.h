@@ -10,6 +10,12 @@ static inline double clock_seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+// A signal may cut it short.
+static inline void clock_sleep(double seconds) {
+    time_t whole = (time_t)seconds;
+    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+}
+
 // Nanoseconds since 1970, for times that outlive the process.
 static inline int64_t clock_wall_nanoseconds(void) {
     struct timespec now;

@@ -142,6 +142,29 @@ bool path_is_folder(const char *path) {
     return is_folder;
 }
 
+char *path_absolute(const char *path, Error *error) {
+    const char *name = path_is_folder(path) ? "" : path_name(path);
+    int folder_length = (int)(strlen(path) - strlen(name));
+    char *folder = text_format(error, "%.*s%s", folder_length, path, folder_length > 0 ? "" : ".");
+    char *real = folder != NULL ? realpath(folder, NULL) : NULL;
+    char *absolute = NULL;
+    if (real != NULL) {
+        absolute = text_format(error, "%s%s%s", real, name[0] != '\0' ? "/" : "", name);
+    } else if (folder != NULL) {
+        error_write_errno(error, "%s", path);
+    }
+    free(real);
+    free(folder);
+    return absolute;
+}
+
+bool path_is_same(const char *first, const char *second) {
+    struct stat one;
+    struct stat other;
+    return stat(first, &one) == 0 && stat(second, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
 const char *path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash != NULL ? slash + 1 : path;

@@ -37,5 +37,12 @@ int64_t file_changed_time(const struct stat *status);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
+// The same file from any working folder, which the caller frees. A file's own name stays, even if it is a
+// link: other files may be found by it.
+char *path_absolute(const char *path, Error *error);
+
+// Whether both exist and are one file or folder.
+bool path_is_same(const char *first, const char *second);
+
 // The part after the last slash, borrowed from `path`.
 const char *path_name(const char *path);

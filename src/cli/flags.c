@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/suggestion.h"
+
 // Whole numbers pass through a double, which holds them exactly up to here.
 #define LARGEST_EXACT 0x1p53
 
@@ -118,26 +120,80 @@ static bool store_initial_values(const FlagGroup *groups, void *options, Error *
     return true;
 }
 
+const Flag *flags_find(const FlagGroup *groups, const char *name, size_t size) {
+    for (const FlagGroup *group = groups; group->flags != NULL; group++) {
+        for (const Flag *flag = group->flags; flag->name != NULL; flag++) {
+            if (strlen(flag->name) == size && memcmp(flag->name, name, size) == 0) {
+                return flag;
+            }
+        }
+    }
+    return NULL;
+}
+
+const char *flags_suggest(const FlagGroup *groups, const char *name) {
+    Suggestion suggestion = {.typed = name};
+    for (const FlagGroup *group = groups; group->flags != NULL; group++) {
+        for (const Flag *flag = group->flags; flag->name != NULL; flag++) {
+            suggestion_consider(&suggestion, flag->name);
+        }
+    }
+    return suggestion.best;
+}
+
+const FlagGroup *flags_group_of(const FlagGroup *groups, const Flag *flag) {
+    for (const FlagGroup *group = groups; group->flags != NULL; group++) {
+        for (const Flag *member = group->flags; member->name != NULL; member++) {
+            if (member == flag) {
+                return group;
+            }
+        }
+    }
+    return NULL;
+}
+
+bool flags_give(const FlagGroup *groups, GivenFlag given, void *options, FlagList *list, Error *error) {
+    if (list->count == FLAG_LIST_CAPACITY) {
+        return error_set(error, ERROR_INVALID, "at most %d flags may be given", FLAG_LIST_CAPACITY);
+    }
+    list->items[list->count++] = given;
+    return store(flags_group_of(groups, given.flag), given.flag, given.text, options, error);
+}
+
+const GivenFlag *flag_list_find(const FlagList *list, const char *name) {
+    for (int index = list->count - 1; index >= 0; index--) {
+        if (strcmp(list->items[index].flag->name, name) == 0) {
+            return &list->items[index];
+        }
+    }
+    return NULL;
+}
+
+static bool report_unknown(const FlagGroup *groups, const char *word, size_t size, Error *error) {
+    char name[64];
+    (void)snprintf(name, sizeof name, "%.*s", (int)size, word);
+    return error_set(error, ERROR_INVALID, "unknown flag %s%s", name,
+                     suggestion_phrase(flags_suggest(groups, name)).text);
+}
+
 // Reads the flag at words[*at], and moves `*at` to its value if that is a word of its own.
-static bool parse_flag(const FlagGroup *groups, char **words, int count, int *at, void *options,
+static bool parse_flag(const FlagGroup *groups, char **words, int count, int *at, GivenFlag *given,
                        Error *error) {
     const char *word = words[*at];
     size_t size = strcspn(word, "=");
-    for (const FlagGroup *group = groups; group->flags != NULL; group++) {
-        for (const Flag *flag = group->flags; flag->name != NULL; flag++) {
-            if (strlen(flag->name) != size || memcmp(flag->name, word, size) != 0) {
-                continue;
-            }
-            if (word[size] == '=' || flag->value_name == NULL) {
-                return store(group, flag, word[size] == '=' ? word + size + 1 : NULL, options, error);
-            }
-            if (++*at == count) {
-                return error_set(error, ERROR_INVALID, "%s needs a value: %s", flag->name, flag->value_name);
-            }
-            return store(group, flag, words[*at], options, error);
-        }
+    const Flag *flag = flags_find(groups, word, size);
+    if (flag == NULL) {
+        return report_unknown(groups, word, size, error);
     }
-    return error_set(error, ERROR_INVALID, "unknown flag %.*s", (int)size, word);
+    *given = (GivenFlag){.flag = flag, .text = word[size] == '=' ? word + size + 1 : NULL};
+    if (given->text != NULL || flag->value_name == NULL) {
+        return true;
+    }
+    if (++*at == count) {
+        return error_set(error, ERROR_INVALID, "%s needs a value: %s", flag->name, flag->value_name);
+    }
+    given->text = words[*at];
+    return true;
 }
 
 // A prompt may begin with a dash, as a list or a negative number does.
@@ -147,21 +203,30 @@ static bool looks_like_flag(const char *word) {
            word[strcspn(word, "= ")] != ' ';
 }
 
-bool flags_parse(const FlagGroup *groups, char **words, int count, void *options, Operands *operands,
-                 Error *error) {
+bool flags_parse(const FlagGroup *groups, const FlagList *settings, char **words, int count, void *options,
+                 Operands *operands, Error *error) {
     *operands = (Operands){.words = words};
     if (!store_initial_values(groups, options, error)) {
         return false;
     }
+    for (const GivenFlag *given = settings->items; given < settings->items + settings->count; given++) {
+        if (flags_group_of(groups, given->flag) != NULL &&
+            !flags_give(groups, *given, options, &operands->given, error)) {
+            return false;
+        }
+    }
     bool flags_ended = false;
     for (int at = 0; at < count; at++) {
+        GivenFlag given;
         if (!flags_ended && strcmp(words[at], "--") == 0) {
             flags_ended = true;
         } else if (flags_ended || !looks_like_flag(words[at])) {
             words[operands->count++] = words[at];
+            operands->literal_count += flags_ended;
         } else if (strcmp(words[at], "--help") == 0 || strcmp(words[at], "-h") == 0) {
             operands->wants_help = true;
-        } else if (!parse_flag(groups, words, count, &at, options, error)) {
+        } else if (!parse_flag(groups, words, count, &at, &given, error) ||
+                   !flags_give(groups, given, options, &operands->given, error)) {
             return false;
         }
     }

@@ -44,17 +44,50 @@ typedef struct FlagGroup {
     size_t offset;     // of the group's struct, within the verb's options
 } FlagGroup;
 
-// The words that are not flags, in order.
+// The flag of that name in `groups`, which ends with a zeroed entry; or NULL. The name is `size` bytes long.
+const Flag *flags_find(const FlagGroup *groups, const char *name, size_t size);
+
+// The name of the flag that `name` is a slip for, or NULL.
+const char *flags_suggest(const FlagGroup *groups, const char *name);
+
+// The group whose table holds this very flag, or NULL.
+const FlagGroup *flags_group_of(const FlagGroup *groups, const Flag *flag);
+
+typedef struct GivenFlag {
+    const Flag *flag;
+    const char *text; // borrowed; NULL for a switch
+    bool from_settings;
+} GivenFlag;
+
+enum {
+    FLAG_LIST_CAPACITY = 256
+};
+
+typedef struct FlagList {
+    GivenFlag items[FLAG_LIST_CAPACITY];
+    int count;
+} FlagList;
+
+// Reads a flag of `groups` into `options`, and notes it in `list`.
+bool flags_give(const FlagGroup *groups, GivenFlag given, void *options, FlagList *list, Error *error);
+
+// The last of that name, or NULL.
+const GivenFlag *flag_list_find(const FlagList *list, const char *name);
+
+// The words that are not flags, in order, and what else a verb may want to know of its command line.
 typedef struct Operands {
     char **words; // borrowed from the command line
     int count;
+    int literal_count; // so many of them, at the end, came after a "--"
     bool wants_help;
+    FlagList given;            // by the settings file, and then by the command line
+    const char *default_model; // the settings file's, or NULL
 } Operands;
 
-// Fills the zeroed `options` from `words`, which it reorders. `groups` ends with a zeroed entry.
-// Takes "--name value" and "--name=value" anywhere before a "--".
-bool flags_parse(const FlagGroup *groups, char **words, int count, void *options, Operands *operands,
-                 Error *error);
+// Fills the zeroed `options` from the flags' initial values, then from those of `settings` that the groups
+// have, and then from `words`, which it reorders. Takes "--name value" and "--name=value" before a "--".
+bool flags_parse(const FlagGroup *groups, const FlagList *settings, char **words, int count, void *options,
+                 Operands *operands, Error *error);
 
 void flags_print_help(const FlagGroup *groups, FILE *stream);
 

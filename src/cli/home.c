@@ -18,9 +18,18 @@ char *home_path(const char *name, Error *error) {
     return text_format(error, "%s/.dunlin/%s", home, name);
 }
 
+char *home_folder(const char *name, Error *error) {
+    char *folder = home_path(name, error);
+    if (folder != NULL && !folder_create(folder, 0700, error)) {
+        free(folder);
+        return NULL;
+    }
+    return folder;
+}
+
 bool home_create(Error *error) {
-    char *folder = home_path("", error);
-    bool created = folder != NULL && folder_create(folder, 0700, error);
+    char *folder = home_folder("", error);
+    bool created = folder != NULL;
     free(folder);
     return created;
 }

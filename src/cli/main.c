@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cli/settings.h"
+#include "cli/terminal.h"
 #include "cli/verbs.h"
 
 enum {
@@ -10,7 +12,8 @@ enum {
 };
 
 static const Verb *const verbs[] = {
-    &run_verb, &serve_verb, &pull_verb, &ls_verb, &rm_verb, &bench_verb, &cache_verb, NULL,
+    &launch_verb, &run_verb, &serve_verb, &ps_verb,    &logs_verb,  &stop_verb,
+    &pull_verb,   &ls_verb,  &rm_verb,    &bench_verb, &cache_verb, NULL,
 };
 
 static const Verb *find_verb(const char *name) {
@@ -43,7 +46,7 @@ static void print_verb_help(const Verb *verb) {
 }
 
 static int fail(const Error *error) {
-    (void)fprintf(stderr, "dunlin: %s\n", error->message);
+    terminal_say("dunlin: %s", error->message);
     return EXIT_FAILURE;
 }
 
@@ -55,14 +58,19 @@ static int perform(const Verb *verb, char **words, int count) {
     }
     int status = EXIT_SUCCESS;
     Operands operands;
-    if (!flags_parse(verb->groups, words, count, options, &operands, &error)) {
+    Settings settings = {0};
+    if (!settings_load(verb, &settings, &error)) {
+        status = fail(&error);
+    } else if (!flags_parse(verb->groups, &settings.flags, words, count, options, &operands, &error)) {
         (void)fprintf(stderr, "dunlin: %s (see 'dunlin %s --help')\n", error.message, verb->name);
         status = EXIT_USAGE;
     } else if (operands.wants_help) {
         print_verb_help(verb);
-    } else if (!verb->run(options, &operands, &error)) {
-        status = fail(&error);
+    } else {
+        operands.default_model = settings.model;
+        status = verb->run(options, &operands, &error) ? EXIT_SUCCESS : fail(&error);
     }
+    settings_free(&settings);
     free(options);
     return status;
 }

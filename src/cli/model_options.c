@@ -55,7 +55,7 @@ const Flag model_flags[] = {
      .offset = offsetof(ModelOptions, name)},
     {"--backend", "auto|cpu|cuda|metal", "where the model runs", read_backend,
      .offset = offsetof(ModelOptions, backend), .initial = "auto"},
-    {"--force", NULL, "download a model that is too large for this machine", flag_read_switch,
+    {"--force", NULL, "take a model that does not suit this machine or agent", flag_read_switch,
      .offset = offsetof(ModelOptions, force)},
     {0},
 };
@@ -81,6 +81,9 @@ const Flag engine_flags[] = {
 bool model_take_name(ModelOptions *options, Operands *operands, Error *error) {
     if (options->name == NULL) {
         options->name = operands_take(operands);
+    }
+    if (options->name == NULL) {
+        options->name = operands->default_model;
     }
     return options->name != NULL ||
            error_set(error, ERROR_INVALID, "name a model: a GGUF file, a folder, OWNER/REPO or a short name");

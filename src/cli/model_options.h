@@ -25,7 +25,7 @@ typedef struct ModelOptions {
 extern const Flag model_flags[];
 extern const Flag engine_flags[];
 
-// Takes the model's name from the first operand, unless --model gave it.
+// Takes the model's name from the first operand, unless --model gave it. With neither, the settings file's.
 bool model_take_name(ModelOptions *options, Operands *operands, Error *error);
 
 // Finds the model, downloading it if need be, and loads it. The caller owns the result.

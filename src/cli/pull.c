@@ -1,14 +1,13 @@
 #include "cli/pull.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "cli/terminal.h"
 #include "hub/hub.h"
 
 enum {
@@ -25,11 +24,6 @@ typedef struct Meter {
     double drawn;
 } Meter;
 
-static int terminal_columns(void) {
-    struct winsize window;
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
-}
-
 static void describe(const HubProgress *progress, double seconds, Buffer *text) {
     buffer_printf(text, "%3d%%  %s of %s", (int)(progress->done * 100 / progress->total),
                   size_text(progress->done).text, size_text(progress->total).text);
@@ -39,8 +33,8 @@ static void describe(const HubProgress *progress, double seconds, Buffer *text) 
     double rate = (double)progress->received / seconds;
     buffer_printf(text, "  %s/s", size_text((uint64_t)rate).text);
     if (progress->done < progress->total) {
-        int left = (int)fmin(ceil((double)(progress->total - progress->done) / rate), 1e6);
-        buffer_printf(text, "  %d:%02d left", left / 60, left % 60);
+        buffer_printf(text, "  %s left",
+                      duration_text((double)(progress->total - progress->done) / rate).text);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cli/background/keeper.h"
 #include "cli/key.h"
 #include "cli/listen_options.h"
 #include "cli/reply_options.h"
@@ -16,6 +17,7 @@ typedef struct ServeOptions {
     ModelOptions model;
     ListenOptions listen;
     ReplyFlags reply;
+    Keeper keeper;
     Key key;
 } ServeOptions;
 
@@ -45,6 +47,11 @@ static void print_page_link(const char *url, const char *key) {
     (void)fflush(stdout);
 }
 
+static bool publish(void *context, const char *url, Error *error) {
+    const ServeOptions *options = context;
+    return keeper_on_listen(&options->keeper, url, error);
+}
+
 static void announce(void *context, const char *url) {
     const ServeOptions *options = context;
     if (!access_is_loopback(options->listen.host)) {
@@ -52,12 +59,14 @@ static void announce(void *context, const char *url) {
     }
     terminal_say("Listening on %s/v1 with the API key in %s", url, options->key.source);
     print_page_link(url, options->key.text);
+    keeper_on_ready(&options->keeper);
 }
 
 // That of --model, then the operands. The caller frees the array.
 static const char **gather_sources(ModelOptions *options, Operands *operands, Error *error) {
     const char **sources = memory_allocate((size_t)operands->count + 2, sizeof *sources, error);
     options->name = options->name != NULL ? options->name : operands_take(operands);
+    options->name = options->name != NULL ? options->name : operands->default_model;
     for (const char *name = options->name; sources != NULL && name != NULL; name = operands_take(operands)) {
         sources[options->model_count++] = name;
     }
@@ -66,6 +75,9 @@ static const char **gather_sources(ModelOptions *options, Operands *operands, Er
 
 static bool serve(void *context, Operands *operands, Error *error) {
     ServeOptions *options = context;
+    if (!keeper_begin(&options->keeper, operands, error)) {
+        return false;
+    }
     const char **sources = gather_sources(&options->model, operands, error);
     if (sources == NULL) {
         return false;
@@ -78,8 +90,9 @@ static bool serve(void *context, Operands *operands, Error *error) {
         .sources = sources,
         .source_count = options->model.model_count,
         .load = load,
-        .idle_seconds = options->listen.idle_seconds,
+        .idle_seconds = keeper_idle_seconds(&options->keeper, options->listen.idle_seconds),
         .drain_seconds = options->listen.drain_seconds,
+        .on_listen = publish,
         .on_ready = announce,
         .context = options,
     };
@@ -98,6 +111,7 @@ static const FlagGroup GROUPS[] = {
     {"Engine", engine_flags, offsetof(ServeOptions, model)},
     {"Replies, unless a request says otherwise (default: what the model recommends)", reply_flags,
      offsetof(ServeOptions, reply)},
+    {"Services", keeper_flags, offsetof(ServeOptions, keeper)},
     {0},
 };
 

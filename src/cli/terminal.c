@@ -1,11 +1,14 @@
 #include "cli/terminal.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/utf8.h"
+#include "cli/log.h"
 
 static void write_printable(FILE *stream, const char *text, size_t length) {
     for (size_t at = 0; at < length;) {
@@ -31,7 +34,31 @@ void terminal_say(const char *format, ...) {
             *at = ' ';
         }
     }
-    (void)fprintf(stderr, "%s\n", line);
+    if (!log_append(line)) {
+        (void)fprintf(stderr, "%s\n", line);
+    }
+}
+
+bool terminal_is_attended(void) {
+    return isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
+}
+
+bool terminal_confirm(const char *question) {
+    (void)fprintf(stderr, "%s [Y/n] ", question);
+    char answer[64];
+    return fgets(answer, sizeof answer, stdin) != NULL && strchr("yY\n", answer[0]) != NULL;
+}
+
+int terminal_columns(void) {
+    struct winsize window;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+}
+
+DurationText duration_text(double seconds) {
+    int whole = (int)fmin(ceil(seconds), 1e6);
+    DurationText duration;
+    (void)snprintf(duration.text, sizeof duration.text, "%d:%02d", whole / 60, whole % 60);
+    return duration;
 }
 
 static void say_line(void *context, const char *line) {

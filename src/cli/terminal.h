@@ -5,8 +5,24 @@
 
 #include "engine/engine.h"
 
-// One line on stderr. Any thread may call this.
+// One line on stderr, and in the log if one is open. Any thread may call this.
 void terminal_say(const char *format, ...) PRINTF_LIKE(1);
+
+// Whether someone is there to answer a question.
+bool terminal_is_attended(void);
+
+// Asks a question whose usual answer is yes.
+bool terminal_confirm(const char *question);
+
+// The width of stderr's terminal.
+int terminal_columns(void);
+
+typedef struct DurationText {
+    char text[24];
+} DurationText;
+
+// Minutes and seconds, rounded up: "3:07".
+DurationText duration_text(double seconds);
 
 // A logger that says each line.
 Logger terminal_logger(void);

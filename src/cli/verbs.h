@@ -18,6 +18,10 @@ typedef struct Verb {
 
 extern const Verb run_verb;
 extern const Verb serve_verb;
+extern const Verb launch_verb;
+extern const Verb ps_verb;
+extern const Verb logs_verb;
+extern const Verb stop_verb;
 extern const Verb pull_verb;
 extern const Verb ls_verb;
 extern const Verb rm_verb;

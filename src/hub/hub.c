@@ -199,3 +199,19 @@ char *hub_resolve(const char *name, const HubOptions *options, Error *error) {
     hub_cache_close(&cache);
     return path;
 }
+
+bool hub_is_on_disk(const char *name) {
+    if (path_exists(name)) {
+        return true;
+    }
+    Error ignored;
+    HubName parsed;
+    HubCache cache = {0};
+    char *path = NULL;
+    bool found = hub_name_parse(name, &parsed, &ignored) &&
+                 hub_cache_open(&cache, parsed.repository, &ignored) &&
+                 find_on_disk(&cache, parsed.variant, &path, &ignored) && path != NULL;
+    hub_cache_close(&cache);
+    free(path);
+    return found;
+}

@@ -36,6 +36,9 @@ char *hub_resolve(const char *name, const HubOptions *options, Error *error);
 // before it takes requests.
 void hub_forbid_downloads(void);
 
+// Whether hub_resolve would have nothing to download.
+bool hub_is_on_disk(const char *name);
+
 // A model in the cache, whoever downloaded it.
 typedef struct HubModel {
     char *name;    // owned; OWNER/REPO[:VARIANT], as hub_resolve takes it

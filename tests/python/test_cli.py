@@ -41,7 +41,9 @@ def test_version_and_help(call):
     assert "(default: 8080)" in call("serve", "-h").stdout
 
 
-@pytest.mark.parametrize("verb", ["run", "serve", "pull", "bench", "cache"])
+@pytest.mark.parametrize(
+    "verb", ["launch", "run", "serve", "ps", "logs", "stop", "pull", "ls", "bench", "cache"]
+)
 def test_the_manual_has_every_flag(call, repository, verb):
     manual = (repository / "docs" / "cli.md").read_text()
     flags = re.findall(r"^  (--[a-z-]+)", call(verb, "--help").stdout, re.MULTILINE)

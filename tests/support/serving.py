@@ -15,9 +15,9 @@ from typing import Any
 
 import anthropic
 import openai
+from person import PATIENCE
 
 KEY = "test-key"
-PATIENCE = 120  # seconds; only a test that is failing waits this long
 
 
 def environment(home: Path, **more: str) -> dict[str, str]:

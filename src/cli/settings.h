@@ -1,0 +1,18 @@
+// The optional file `settings` in Dunlin's home. A line reads "name = value", with a flag's name.
+#pragma once
+
+#include "base/buffer.h"
+#include "cli/verbs.h"
+
+// Zeroed settings are empty.
+typedef struct Settings {
+    Buffer text;       // owned; all below borrow from it
+    const char *model; // for when none is named; or NULL
+    FlagList flags;
+} Settings;
+
+// Reads and checks the file, unless `verb` has none of the flags that it can hold. The caller frees
+// `settings` whether or not this succeeds.
+bool settings_load(const Verb *verb, Settings *settings, Error *error);
+
+void settings_free(Settings *settings);
