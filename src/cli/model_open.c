@@ -35,6 +35,7 @@ static Engine *open_engine(const char *path, const char *draft_path, const Model
         .cache_folder = cache_folder,
         .max_cache_disk = (size_t)options->max_cache_disk.value,
         .no_disk_cache = options->max_cache_disk.given && options->max_cache_disk.value == 0,
+        .allows_encoders = options->allows_encoders,
         .logger = terminal_logger(),
         .check_files = check_template,
     };

@@ -16,8 +16,9 @@ typedef struct ModelOptions {
     size_t max_context;
     size_t max_memory;
     OptionalNumber max_cache_disk;
-    int max_sequences;   // has no flag; 0 leaves it to the engine
-    size_t memory_taken; // nor have these two: they are the engine's, for a server of several models
+    bool allows_encoders; // has no flag: only a server has a use for them
+    int max_sequences;    // has no flag; 0 leaves it to the engine
+    size_t memory_taken;  // nor have these two: they are the engine's, for a server of several models
     int model_count;
 } ModelOptions;
 

@@ -72,7 +72,9 @@ ServedModel *model_open_for_replies(const ModelOptions *options, const ReplyFlag
     if (facts->seeded) {
         terminal_say("This model's weights are made up: what it says means nothing.");
     }
-    if (model->template == NULL) {
+    if (facts->recipe.purpose != PURPOSE_GENERATE) {
+        terminal_say("This model is for %s.", purpose_name(facts->recipe.purpose));
+    } else if (model->template == NULL) {
         terminal_say("This model has no chat template: it can only complete raw text.");
     }
     return model;

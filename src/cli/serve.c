@@ -25,6 +25,7 @@ static ServedModel *load(void *context, const char *source, size_t memory_taken,
     const ServeOptions *options = context;
     ModelOptions chosen = options->model;
     chosen.name = source;
+    chosen.allows_encoders = true;
     chosen.memory_taken = memory_taken;
     // A draft model suits one model only: the first.
     if (options->model.name == NULL || strcmp(source, options->model.name) != 0) {

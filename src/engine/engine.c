@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "engine/embedder/embedder.h"
 #include "engine/facts.h"
 #include "engine/survey.h"
 
@@ -17,6 +18,7 @@ struct Engine {
     Runtime runtime;
     EngineFacts facts;
     Logger logger;
+    Embedder *embedder; // if there is one, it has its own thread and all below is unused
     Spill *spill;
     Scheduler scheduler; // the thread's alone
     pthread_t thread;
@@ -94,6 +96,10 @@ static bool start(Engine *engine, const char *path, const EngineOptions *options
     if (!runtime_open_files(runtime, path, options, error)) {
         return false;
     }
+    if (runtime->encoder != NULL) {
+        engine->embedder = embedder_start(runtime, options, &engine->facts, error);
+        return engine->embedder != NULL;
+    }
     if (options->cache_folder != NULL && !options->no_disk_cache) {
         engine->spill = spill_open(runtime, options, (Waker){wake, engine}, error);
         if (engine->spill == NULL) {
@@ -147,6 +153,7 @@ void engine_close(Engine *engine) {
     if (engine->has_thread) {
         stop_thread(engine);
     }
+    embedder_stop(engine->embedder);
     spill_close(engine->spill, engine->has_thread && !engine->scheduler.failed);
     scheduler_free(&engine->scheduler);
     runtime_close(&engine->runtime);
@@ -167,7 +174,14 @@ const Checkpoint *engine_checkpoint(const Engine *engine) {
     return engine->runtime.checkpoint;
 }
 
+Embedder *engine_embedder(const Engine *engine) {
+    return engine->embedder;
+}
+
 EngineLoad engine_load(Engine *engine) {
+    if (engine->embedder != NULL) {
+        return embedder_status(engine->embedder).load;
+    }
     pthread_mutex_lock(&engine->lock);
     EngineLoad load = engine->status.load;
     load.waiting += engine->arrived_count;
@@ -176,6 +190,10 @@ EngineLoad engine_load(Engine *engine) {
 }
 
 void engine_status(Engine *engine, EngineStatus *status) {
+    if (engine->embedder != NULL) {
+        *status = embedder_status(engine->embedder);
+        return;
+    }
     pthread_mutex_lock(&engine->lock);
     *status = engine->status;
     status->load.waiting += engine->arrived_count;
@@ -203,6 +221,10 @@ static bool has_room(const Engine *engine, Error *error) {
 }
 
 RequestId engine_submit(Engine *engine, const Request *request, Error *error) {
+    if (engine->embedder != NULL) {
+        error_write(error, ERROR_INVALID, "%s writes no text", engine->facts.name);
+        return 0;
+    }
     Sequence *sequence = sequence_create(request, &engine->runtime, error);
     if (sequence == NULL) {
         return 0;

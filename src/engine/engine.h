@@ -8,10 +8,12 @@
 #include "engine/draft/drafter.h"
 #include "engine/request.h"
 #include "engine/status.h"
+#include "models/encoders/recipe.h"
 #include "text/tokenizer.h"
 #include "weights/checkpoint.h"
 
 typedef struct Engine Engine;
+typedef struct Embedder Embedder;
 
 // Takes one line that the user should see, without its newline. It is called from the engine's threads.
 typedef struct Logger {
@@ -42,6 +44,7 @@ typedef struct EngineOptions {
     const char *cache_folder; // for prompts and quantized copies; NULL: nothing is kept on disk
     size_t max_cache_disk;    // bytes of prompts in that folder
     bool no_disk_cache;       // keep no prompts there: what a cap of 0 bytes asks for
+    bool allows_encoders;     // or else an embedding model or a reranker is refused
     Logger logger;
     // May be NULL. The caller's chance to refuse the model before any weights are read.
     bool (*check_files)(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Error *error);
@@ -66,6 +69,8 @@ typedef struct EngineFacts {
     size_t memory_size;        // all that the memory plan takes
     bool seeded;               // the weights are made up, so what the model says means nothing
     SamplingSettings sampling; // what the model's makers recommend
+    Recipe recipe;             // its purpose says whether the model takes requests, or readings
+    int result_size;           // the floats of each passage of a reading
 } EngineFacts;
 
 // Loads the model at `path`, a GGUF file or a folder, and starts the thread. The caller owns the result.
@@ -78,6 +83,9 @@ void engine_close(Engine *engine);
 const EngineFacts *engine_facts(const Engine *engine);
 const Tokenizer *engine_tokenizer(const Engine *engine);
 const Checkpoint *engine_checkpoint(const Engine *engine);
+
+// What takes readings, if the model embeds or reranks; or NULL. Borrowed for the engine's life.
+Embedder *engine_embedder(const Engine *engine);
 
 // Both are as of the last step, and neither waits for the next.
 EngineLoad engine_load(Engine *engine);

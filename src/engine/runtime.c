@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "engine/draft/small_model.h"
+#include "engine/embedder/loading.h"
 #include "engine/penalties.h"
 
 enum {
@@ -28,23 +29,6 @@ void logger_printf(const Logger *logger, const char *format, ...) {
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     logger->write(logger->context, line);
-}
-
-// A folder in the Hugging Face cache is called after its revision: models--OWNER--REPO/snapshots/REVISION.
-static void find_name(const Checkpoint *checkpoint, char *name, size_t size) {
-    Error ignored;
-    const Metadata *metadata = checkpoint_metadata(checkpoint);
-    const char *own = metadata != NULL ? metadata_text(metadata, "general.name", &ignored) : NULL;
-    const char *path = checkpoint_path(checkpoint);
-    const char *repository = strstr(path, "models--");
-    repository = repository != NULL ? strstr(repository + strlen("models--"), "--") : NULL;
-    if (own != NULL && own[0] != '\0') {
-        (void)snprintf(name, size, "%s", own);
-    } else if (metadata == NULL && repository != NULL) {
-        (void)snprintf(name, size, "%.*s", (int)strcspn(repository + 2, "/"), repository + 2);
-    } else {
-        (void)snprintf(name, size, "%s", path_name(path));
-    }
 }
 
 // Under a cap, a large device is treated as a small one would be.
@@ -116,6 +100,14 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
         .announce = options->logger.write,
         .context = options->logger.context,
     };
+    checkpoint_name(runtime->checkpoint, runtime->name, sizeof runtime->name);
+    Recipe recipe;
+    if (!recipe_read(runtime->checkpoint, &recipe, error)) {
+        return false;
+    }
+    if (recipe.purpose != PURPOSE_GENERATE) {
+        return embedder_open_files(runtime, options, quantizing, error);
+    }
     // Described twice: quantizing can take minutes, so a model that cannot run is refused before it.
     if (!model_describe(runtime->checkpoint, &runtime->description, error) ||
         !check_worth_quantizing(runtime, options, error) || !load_text(runtime, options, error) ||
@@ -124,7 +116,6 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
         !model_describe(runtime->checkpoint, &runtime->description, error)) {
         return false;
     }
-    find_name(runtime->checkpoint, runtime->name, sizeof runtime->name);
     if (checkpoint_notice(runtime->checkpoint)[0] != '\0') {
         logger_printf(&options->logger, "%s", checkpoint_notice(runtime->checkpoint));
     }
@@ -165,31 +156,12 @@ static void measure_stores(Runtime *runtime, PlanInput *input) {
     runtime->longest_run = min_int(stores_longest_run(&model), stores_longest_run(&runtime->draft_stores));
 }
 
-// Before the model is loaded this can only tell whether loading is hopeless.
-static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *error) {
+bool runtime_plan(Runtime *runtime, const EngineOptions *options, PlanInput input, Error *error) {
     Backend *backend = runtime->backend;
-    const StepLimits *limits = &backend->options.limits;
-    size_t weights = runtime->description.weight_size;
-    int sequences = options->max_sequences > 0 ? options->max_sequences : DEFAULT_SEQUENCES;
-    bool has_draft = runtime->small_model != NULL;
-    if (has_draft) {
-        sequences = runtime->plan.slot_count; // it has memory for no more
-    }
-    PlanInput input = {
-        .device_memory = runtime->device.memory,
-        .weights = weights,
-        .scratch = backend->held_size > weights ? backend->held_size - weights : 0,
-        .draft = runtime->device.kind != BACKEND_CPU && !has_draft ? weights / WEIGHTS_PER_DRAFT : 0,
-        .context = min_int(wanted_context(runtime, options), limits->context),
-        .sequences =
-            min_int(min_int(sequences, limits->runs), min_int(limits->generated_rows, limits->outputs)),
-        .max_memory = options->max_memory,
-        .memory_taken = options->memory_taken,
-        .model_count = options->model_count,
-        .max_pages = options->max_pages,
-        .max_snapshots = options->max_saved_states,
-    };
-    measure_stores(runtime, &input);
+    input.device_memory = runtime->device.memory;
+    input.max_memory = options->max_memory;
+    input.memory_taken = options->memory_taken;
+    input.model_count = options->model_count;
     if (runtime->device.kind == BACKEND_CUDA) {
         Device host;
         if (!backend_find_device(BACKEND_CPU, &host, error)) {
@@ -205,6 +177,30 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
     }
     return plan_memory(&input, &runtime->plan, error) ||
            error_prefix(error, "%s", checkpoint_path(runtime->checkpoint));
+}
+
+// Before the model is loaded this can only tell whether loading is hopeless.
+static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *error) {
+    Backend *backend = runtime->backend;
+    const StepLimits *limits = &backend->options.limits;
+    size_t weights = runtime->description.weight_size;
+    int sequences = options->max_sequences > 0 ? options->max_sequences : DEFAULT_SEQUENCES;
+    bool has_draft = runtime->small_model != NULL;
+    if (has_draft) {
+        sequences = runtime->plan.slot_count; // it has memory for no more
+    }
+    PlanInput input = {
+        .weights = weights,
+        .scratch = backend->held_size > weights ? backend->held_size - weights : 0,
+        .draft = runtime->device.kind != BACKEND_CPU && !has_draft ? weights / WEIGHTS_PER_DRAFT : 0,
+        .context = min_int(wanted_context(runtime, options), limits->context),
+        .sequences =
+            min_int(min_int(sequences, limits->runs), min_int(limits->generated_rows, limits->outputs)),
+        .max_pages = options->max_pages,
+        .max_snapshots = options->max_saved_states,
+    };
+    measure_stores(runtime, &input);
+    return runtime_plan(runtime, options, input, error);
 }
 
 // What it takes of the back end counts as scratch in the plan that follows.
@@ -238,6 +234,7 @@ bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) 
 void runtime_close(Runtime *runtime) {
     small_model_free(runtime->small_model);
     model_free(runtime->model);
+    encoder_free(runtime->encoder);
     backend_close(runtime->backend);
     tokenizer_free(runtime->tokenizer);
     checkpoint_close(runtime->checkpoint);

@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "engine/plan.h"
+#include "models/encoders/encoder.h"
 #include "models/model.h"
 
 // Owns all that it points to.
@@ -15,6 +16,7 @@ typedef struct Runtime {
     ModelDescription description;
     Backend *backend;
     Model *model;
+    Encoder *encoder; // in place of the description, the model and its drafts, if it embeds or reranks
     Checkpoint *draft_checkpoint; // NULL, like `small_model`, unless the options name one
     Drafter *small_model;
     Drafter *drafter; // borrowed: the draft model, or the options' own, or NULL
@@ -31,5 +33,8 @@ typedef struct Runtime {
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error);
 bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error);
 void runtime_close(Runtime *runtime);
+
+// Makes the plan, once `input` says what the model needs: this adds what the machine and the options allow.
+bool runtime_plan(Runtime *runtime, const EngineOptions *options, PlanInput input, Error *error);
 
 void logger_printf(const Logger *logger, const char *format, ...) PRINTF_LIKE(2);

@@ -63,12 +63,13 @@ static const RoleNames ROLE_NAMES[ROLE_COUNT] = {
     [ROLE_LAYER_SCALE] = {"layer_scalar", "layer_output_scale.weight", true},
 };
 
-// Where safetensors keep the language model: alone, beside a vision tower, and as MLX moves it.
+// Where safetensors keep the language model: alone, headless, beside a vision tower, and as MLX moves it.
 static const struct {
     const char *body;
     const char *head;
 } PREFIXES[] = {
     {"model.", ""},
+    {"", ""},
     {"model.language_model.", ""},
     {"language_model.model.", "language_model."},
 };

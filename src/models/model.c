@@ -12,6 +12,7 @@ struct Model {
     const Family *family;
     Config config;
     bool head_is_tied;
+    bool is_body; // it has no head, and a step ends with the final norm
     ModelDescription description;
 
     const Matrix *embedding;
@@ -107,18 +108,21 @@ static bool load_tensors(Model *model, const Checkpoint *checkpoint, Backend *ba
     model->embedding = load_matrix(&loader, ROLE_EMBEDDING, config->vocabulary, config->hidden_size);
     model->family->load(&loader, model->layers);
     model->final_norm = load_norm(&loader, ROLE_FINAL_NORM, config->hidden_size);
-    model->head = model->head_is_tied
+    model->head = model->head_is_tied || model->is_body
                       ? model->embedding
                       : load_matrix(&loader, ROLE_HEAD, config->vocabulary, config->hidden_size);
     model->stream = stream_load(&loader);
-    model->logits = load_rows(&loader, ROWS_OUTPUTS, config->vocabulary);
+    model->logits = model->is_body ? NULL : load_rows(&loader, ROWS_OUTPUTS, config->vocabulary);
     describe(model, &loader);
     return !loader.failed;
 }
 
 // All is checked first, so that a bad last tensor is not found minutes into loading.
-static Model *open_model(const Checkpoint *checkpoint, Backend *backend, Error *error) {
+static Model *open_model(const Checkpoint *checkpoint, Backend *backend, bool is_body, Error *error) {
     Model *model = memory_allocate(1, sizeof *model, error);
+    if (model) {
+        model->is_body = is_body;
+    }
     if (model && configure(model, checkpoint, error) && load_tensors(model, checkpoint, NULL, error) &&
         (!backend || load_tensors(model, checkpoint, backend, error))) {
         return model;
@@ -129,7 +133,7 @@ static Model *open_model(const Checkpoint *checkpoint, Backend *backend, Error *
 }
 
 bool model_describe(const Checkpoint *checkpoint, ModelDescription *description, Error *error) {
-    Model *model = open_model(checkpoint, NULL, error);
+    Model *model = open_model(checkpoint, NULL, false, error);
     if (!model) {
         return false;
     }
@@ -139,7 +143,15 @@ bool model_describe(const Checkpoint *checkpoint, ModelDescription *description,
 }
 
 Model *model_load(const Checkpoint *checkpoint, Backend *backend, Error *error) {
-    return open_model(checkpoint, backend, error);
+    return open_model(checkpoint, backend, false, error);
+}
+
+Model *model_load_body(const Checkpoint *checkpoint, Backend *backend, Error *error) {
+    return open_model(checkpoint, backend, true, error);
+}
+
+const Rows *model_hidden(const Model *model) {
+    return model->stream.hidden;
 }
 
 void model_free(Model *model) {
@@ -238,7 +250,11 @@ bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error) {
             backend->ops->transform(backend, &copy);
         }
     }
-    if (step->output_count > 0) {
+    if (model->is_body) {
+        TransformOp last = transform_of(stream->hidden, stream->hidden);
+        last.norm = model->final_norm;
+        backend->ops->transform(backend, &last);
+    } else if (step->output_count > 0) {
         run_head(model, step);
     }
     if (!backend->ops->finish(backend, tokens, error)) {

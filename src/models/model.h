@@ -36,6 +36,11 @@ bool model_describe(const Checkpoint *checkpoint, ModelDescription *description,
 // may be closed afterwards. The caller owns the result.
 Model *model_load(const Checkpoint *checkpoint, Backend *backend, Error *error);
 
+// The same without the head, for a model that embeds. Its steps have no outputs, and leave each row's last
+// hidden state, after the final norm, in model_hidden. Without a back end this only checks and describes.
+Model *model_load_body(const Checkpoint *checkpoint, Backend *backend, Error *error);
+const Rows *model_hidden(const Model *model);
+
 // What the model made on the back end stays there until that is closed. Takes NULL.
 void model_free(Model *model);
 

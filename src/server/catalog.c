@@ -40,8 +40,23 @@ const HubModel *catalog_find(const HubModels *on_disk, const char *name) {
     return found;
 }
 
-Place *catalog_choose(Roster *roster, const HubModels *on_disk, const char *name, Error *error) {
-    Place *first = roster_first(roster);
+// The first of the models with this purpose that the server was started with; or else the first of all.
+static Place *first_for(const Roster *roster, Purpose purpose, bool *is_sole) {
+    Place *first = NULL;
+    int count = 0;
+    for (Place *place = roster_first(roster); place != NULL && place->pinned; place = place->next) {
+        if (place->purpose == purpose && count++ == 0) {
+            first = place;
+        }
+    }
+    *is_sole = count == 1 || has_sole_model(roster);
+    return first != NULL ? first : roster_first(roster);
+}
+
+Place *catalog_choose(Roster *roster, const HubModels *on_disk, const char *name, Purpose purpose,
+                      Error *error) {
+    bool is_sole = false;
+    Place *first = first_for(roster, purpose, &is_sole);
     if (name == NULL || name[0] == '\0') {
         if (first == NULL || !first->pinned) {
             error_write(error, ERROR_INVALID, "'model' is required: GET /v1/models lists this server's");
@@ -54,7 +69,7 @@ Place *catalog_choose(Roster *roster, const HubModels *on_disk, const char *name
     if (found != NULL) {
         return roster_add(roster, found->name, found->path, error);
     }
-    if (place == NULL && !has_sole_model(roster)) {
+    if (place == NULL && !is_sole) {
         error_write(
             error, ERROR_NOT_FOUND,
             "no model is named '%.200s': GET /v1/models lists this server's, and `dunlin pull` adds one",

@@ -13,6 +13,7 @@ bool catalog_needs_disk(const Roster *roster, const char *name);
 // will do.
 const HubModel *catalog_find(const HubModels *on_disk, const char *name);
 
-// Without a name: the first model that the server was started with. If that is its only one, any unknown name
-// means it too, because agents ask for other makers' models whatever they are told.
-Place *catalog_choose(Roster *roster, const HubModels *on_disk, const char *name, Error *error);
+// Without a name: the first model for this purpose that the server was started with. If that is its only one,
+// any unknown name means it too, because agents ask for other makers' models whatever they are told.
+Place *catalog_choose(Roster *roster, const HubModels *on_disk, const char *name, Purpose purpose,
+                      Error *error);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "engine/embedder/embedder.h"
 #include "server/catalog.h"
 #include "server/entropy.h"
 #include "server/routes.h"
@@ -31,6 +32,7 @@ struct Job {
     Buffer body_text;
     Json *body;
     Order order;
+    Retrieval retrieval;
 
     void (*then)(Job *job); // what follows `task.done`, which a settled claim activates too
     Claim claim;
@@ -82,6 +84,7 @@ static void job_free(Job *job) {
     free_event(job->news);
     free_event(job->beat);
     order_free(&job->order);
+    reading_free(&job->retrieval.reading);
     roster_release(desk->roster, &job->claim);
     hub_models_free(&job->on_disk);
     json_object_put(job->body);
@@ -148,6 +151,7 @@ static void cancel(void *context) {
     Job *job = context;
     Error reason;
     report_closing(&reason);
+    atomic_store(&job->retrieval.reading.cancelled, true);
     roster_refuse(job->desk->roster, &job->claim, &reason);
     for (int i = 0; i < job->generation_count; i++) {
         generation_cancel(job->generations[i]);
@@ -271,11 +275,23 @@ static void read_request(void *context) {
     const ServedModel *model = job->claim.model;
     Error error = {0};
     job->order = order_start(model);
-    bool read = job->route->query != NULL ? job->route->query(&(Query){model, job->body}, &job->out, &error)
-                                          : job->route->dialect->read(model, job->body, &job->order, &error);
+    const Route *route = job->route;
+    bool read = route->any_purpose || retrieval_check_purpose(model, route_purpose(route), &error);
+    if (route->retrieval != NULL) {
+        read = read && route->retrieval->read(model, job->body, &job->retrieval, &error);
+    } else if (route->query != NULL) {
+        read = read && route->query(&(Query){model, job->body}, &job->out, &error);
+    } else {
+        read = read && route->dialect->read(model, job->body, &job->order, &error);
+    }
     if (!read) {
         job->error = error;
     }
+}
+
+static void write_results(void *context) {
+    Job *job = context;
+    (void)job->route->retrieval->write(job->claim.model, &job->retrieval, &job->out, &job->error);
 }
 
 // ---- Between the preparations ----
@@ -291,7 +307,7 @@ static void resume(evutil_socket_t socket, short what, void *context) {
     (void)what;
     Job *job = context;
     if (job->exchange.request == NULL) {
-        say(job, "cancelled before it began");
+        say(job, job->retrieval.reading.done != NULL ? "cancelled" : "cancelled before it began");
         conclude(job, STATUS_CLIENT_LEFT);
         return;
     }
@@ -307,13 +323,46 @@ static void answer_query(Job *job) {
     conclude(job, STATUS_OK);
 }
 
+static void answer_reading(Job *job) {
+    const Reading *reading = &job->retrieval.reading;
+    job->error = reading->error;
+    if (has_failed(job)) {
+        fail(job);
+        return;
+    }
+    char news[64];
+    (void)snprintf(news, sizeof news, "inputs: %d, tokens: %d", reading->count, reading->token_count);
+    say(job, news);
+    hand_over(job, write_results, answer_query);
+}
+
+static void end_reading(void *context) {
+    const Job *job = context;
+    event_active(job->task.done, 0, 0);
+}
+
+static void start_reading(Job *job) {
+    Reading *reading = &job->retrieval.reading;
+    reading->done = end_reading;
+    reading->context = job;
+    job->then = answer_reading;
+    if (!embedder_submit(engine_embedder(job->claim.model->engine), reading, &job->error)) {
+        fail(job);
+    }
+}
+
 static void use_model(Job *job) {
-    hand_over(job, read_request, job->route->query != NULL ? answer_query : generate);
+    if (job->route->retrieval != NULL) {
+        hand_over(job, read_request, start_reading);
+    } else {
+        hand_over(job, read_request, job->route->query != NULL ? answer_query : generate);
+    }
 }
 
 static void claim_model(Job *job) {
     Roster *roster = job->desk->roster;
-    Place *place = catalog_choose(roster, &job->on_disk, json_member_text(job->body, "model"), &job->error);
+    Place *place = catalog_choose(roster, &job->on_disk, json_member_text(job->body, "model"),
+                                  route_purpose(job->route), &job->error);
     if (place == NULL) {
         fail(job);
         return;

@@ -6,6 +6,9 @@
 #include "base/memory.h"
 
 static bool load_template(ServedModel *model, Error *error) {
+    if (engine_embedder(model->engine) != NULL) {
+        return true;
+    }
     Error fault = {0};
     model->template =
         chat_template_load(engine_checkpoint(model->engine), engine_tokenizer(model->engine), &fault);

@@ -243,6 +243,7 @@ static void finish_loading(Roster *roster, Place *place) {
         place->load_count++;
         place->loaded_at = time(NULL);
         place->context = engine_facts(place->model->engine)->context;
+        place->purpose = engine_facts(place->model->engine)->recipe.purpose;
         move->model = NULL;
         // Before it can be chosen to leave again.
         settle(roster, place, NULL);

@@ -34,8 +34,9 @@ typedef struct Place {
     bool leaving;
     double last_use;
     int64_t load_count;
-    int64_t loaded_at; // Unix time; this and `context` are of the last load
+    int64_t loaded_at; // Unix time; this and the next two are of the last load
     int context;
+    Purpose purpose;
 } Place;
 
 // One user's hold on a model. It must stay in place until it is released. A zeroed one holds nothing.

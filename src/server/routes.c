@@ -21,6 +21,9 @@ static bool tokenize(const Query *query, Buffer *out, Error *error) {
     EncodeOptions options = {.add_bos = add_special, .all_plain = !parse_special};
     bool encoded = tokenizer_encode(engine_tokenizer(query->model->engine), json_object_get_string(content),
                                     (size_t)json_object_get_string_len(content), options, &tokens, error);
+    int32_t closing = tokenizer_closing(engine_tokenizer(query->model->engine));
+    encoded =
+        encoded && (!add_special || closing == TOKEN_NONE || token_list_append(&tokens, closing, error));
     wire_open_object(out, NULL);
     wire_open_array(out, "tokens");
     for (int i = 0; i < tokens.count; i++) {
@@ -72,7 +75,9 @@ static const Route ROUTES[] = {
     {"POST", "/v1/responses/input_tokens", .dialect = &responses_dialect, .query = count_response_tokens},
     {"POST", "/v1/messages", .dialect = &anthropic_dialect},
     {"POST", "/v1/messages/count_tokens", .dialect = &anthropic_dialect, .query = count_message_tokens},
-    {"POST", "/tokenize", .dialect = &chat_completions_dialect, .query = tokenize},
+    {"POST", "/v1/embeddings", .dialect = &chat_completions_dialect, .retrieval = &embeddings_api},
+    {"POST", "/v1/rerank", .dialect = &chat_completions_dialect, .retrieval = &rerank_api},
+    {"POST", "/tokenize", .dialect = &chat_completions_dialect, .query = tokenize, .any_purpose = true},
     {"POST", "/apply-template", .dialect = &chat_completions_dialect, .query = apply_template},
     {"GET", "/v1/models", .dialect = &chat_completions_dialect, .report = report_models, .lists_disk = true},
     {"GET", "/v1/models/", .dialect = &chat_completions_dialect, .report = report_model, .lists_disk = true},
@@ -93,4 +98,8 @@ const Route *route_find(const char *path) {
         }
     }
     return NULL;
+}
+
+Purpose route_purpose(const Route *route) {
+    return route->retrieval != NULL ? route->retrieval->purpose : PURPOSE_GENERATE;
 }

@@ -8,14 +8,47 @@
 
 // ---- Characters
 
+// `tokenizers` goes by Unicode 8. Within these ranges it knows of no mark, punctuation or format character.
+static const int32_t LATER_RANGES[][2] = {
+    {0x61d, 0x61d},     {0x7fd, 0x7fd},     {0x890, 0x8e2},     {0x9fd, 0x9fe},     {0xa76, 0xa76},
+    {0xafa, 0xaff},     {0xb55, 0xb55},     {0xc04, 0xc3c},     {0xc77, 0xc77},     {0xc84, 0xc84},
+    {0xd00, 0xd00},     {0xd3b, 0xd3c},     {0xd81, 0xd81},     {0xeba, 0xeba},     {0xece, 0xece},
+    {0x180f, 0x1886},   {0x1abf, 0x1ace},   {0x1b7d, 0x1b7e},   {0x1df6, 0x1dfb},   {0x2e43, 0x2e5d},
+    {0xa82c, 0xa82c},   {0xa8c5, 0xa8c5},   {0xa8ff, 0xa8ff},   {0xa9bd, 0xa9bd},   {0x10d24, 0x10f89},
+    {0x11070, 0x11074}, {0x110c2, 0x110cd}, {0x111cf, 0x111cf}, {0x1123e, 0x11241}, {0x1133b, 0x1133b},
+    {0x11438, 0x1145e}, {0x11660, 0x1166c}, {0x116b9, 0x116b9}, {0x1182f, 0x11fff}, {0x12ff1, 0x13455},
+    {0x16e97, 0x16f4f}, {0x16fe2, 0x16fe4}, {0x1cf00, 0x1cf46}, {0x1e000, 0x1e4ef}, {0x1e944, 0x1e95f},
+};
+
+// The ranges ascend.
+static bool is_within(const int32_t (*ranges)[2], size_t count, int32_t code_point) {
+    for (size_t index = 0; index < count && code_point >= ranges[index][0]; index++) {
+        if (code_point <= ranges[index][1]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static utf8proc_category_t category_of(int32_t code_point) {
+    if (code_point == 0x166d || code_point == 0x111c9) {
+        return UTF8PROC_CATEGORY_PO;
+    }
+    if (code_point == 0x1734) {
+        return UTF8PROC_CATEGORY_MN;
+    }
+    return is_within(LATER_RANGES, COUNT_OF(LATER_RANGES), code_point) ? UTF8PROC_CATEGORY_LO
+                                                                       : utf8proc_category(code_point);
+}
+
 static bool is_blank(int32_t code_point) {
-    utf8proc_category_t category = utf8proc_category(code_point);
+    utf8proc_category_t category = category_of(code_point);
     return code_point == '\t' || code_point == '\n' || code_point == '\r' ||
            (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
 static bool is_noise(int32_t code_point) {
-    utf8proc_category_t category = utf8proc_category(code_point);
+    utf8proc_category_t category = category_of(code_point);
     return code_point == 0xfffd || category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
            category == UTF8PROC_CATEGORY_CO;
 }
@@ -25,18 +58,13 @@ static bool is_ideograph(int32_t code_point) {
     static const int32_t BLOCKS[][2] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
                                         {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
                                         {0x2f800, 0x2fa1f}};
-    for (size_t index = 0; index < COUNT_OF(BLOCKS) && code_point >= BLOCKS[index][0]; index++) {
-        if (code_point <= BLOCKS[index][1]) {
-            return true;
-        }
-    }
-    return false;
+    return is_within(BLOCKS, COUNT_OF(BLOCKS), code_point);
 }
 
 // In ASCII, symbols such as $ and + count too.
 static bool is_punctuation(int32_t code_point) {
     utf8proc_category_t last = code_point < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO;
-    utf8proc_category_t category = utf8proc_category(code_point);
+    utf8proc_category_t category = category_of(code_point);
     return category >= UTF8PROC_CATEGORY_PC && category <= last;
 }
 
@@ -62,7 +90,7 @@ static void fold(const WordPiece *rules, const char *text, size_t length, Buffer
         at += utf8_decode(text + at, length - at, &code_point);
         if (rules->lowers && code_point == 0x130) { // the one capital whose small form is two characters
             buffer_append_text(folded, "i\xcc\x87");
-        } else if (!rules->strips_accents || utf8proc_category(code_point) != UTF8PROC_CATEGORY_MN) {
+        } else if (!rules->strips_accents || category_of(code_point) != UTF8PROC_CATEGORY_MN) {
             utf8_append_code_point(folded, rules->lowers ? utf8proc_tolower(code_point) : code_point);
         }
     }

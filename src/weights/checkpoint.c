@@ -1,6 +1,7 @@
 #include "weights/checkpoint.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -123,6 +124,23 @@ void checkpoint_close(Checkpoint *checkpoint) {
 
 const char *checkpoint_path(const Checkpoint *checkpoint) {
     return checkpoint->path;
+}
+
+// A folder in the Hugging Face cache is called after its revision: models--OWNER--REPO/snapshots/REVISION.
+void checkpoint_name(const Checkpoint *checkpoint, char *name, size_t size) {
+    Error ignored;
+    const Metadata *metadata = checkpoint_metadata(checkpoint);
+    const char *own = metadata != NULL ? metadata_text(metadata, "general.name", &ignored) : NULL;
+    const char *path = checkpoint_path(checkpoint);
+    const char *repository = strstr(path, "models--");
+    repository = repository != NULL ? strstr(repository + strlen("models--"), "--") : NULL;
+    if (own != NULL && own[0] != '\0') {
+        (void)snprintf(name, size, "%s", own);
+    } else if (metadata == NULL && repository != NULL) {
+        (void)snprintf(name, size, "%.*s", (int)strcspn(repository + 2, "/"), repository + 2);
+    } else {
+        (void)snprintf(name, size, "%s", path_name(path));
+    }
 }
 
 const char *checkpoint_folder(const Checkpoint *checkpoint) {

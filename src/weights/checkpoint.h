@@ -63,6 +63,9 @@ void checkpoint_close(Checkpoint *checkpoint);
 
 const char *checkpoint_path(const Checkpoint *checkpoint);
 
+// For people: the model's own name, or else its repository's, file's or folder's.
+void checkpoint_name(const Checkpoint *checkpoint, char *name, size_t size);
+
 // Where sibling files such as tokenizer.json are: the folder itself, or the one that holds the GGUF file.
 const char *checkpoint_folder(const Checkpoint *checkpoint);
 

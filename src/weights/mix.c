@@ -31,6 +31,11 @@ static const Role ROLES[] = {
     {"mlp.gate_proj", "ffn_gate", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"mlp.up_proj", "ffn_up", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"mlp.down_proj", "ffn_down", WEIGHT_Q5_K, WEIGHT_Q5_K},
+    {"attention.self.query", "attn_q", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"attention.self.key", "attn_k", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"attention.self.value", "attn_v", WEIGHT_Q5_K, WEIGHT_Q5_K},
+    {"intermediate.dense", "ffn_up", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"output.dense", "ffn_down", WEIGHT_Q5_K, WEIGHT_Q5_K},
 };
 
 static bool names_module(const char *name, const char *module) {

@@ -7,7 +7,6 @@ from pathlib import Path
 import gguf
 import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
-
 from tokenizing import CORPUS, LONG_RUNS, assert_same_tokens, awkward_texts, run_probe, tokenize, write_gguf
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]

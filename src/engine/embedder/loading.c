@@ -1,0 +1,109 @@
+#include "engine/embedder/loading.h"
+
+#include <stdio.h>
+
+#include "base/numbers.h"
+
+enum {
+    FEWEST_STEP_ROWS = 512,
+    ROWS_PER_RUN = 16, // sentences are short, and a step should be full of them
+    SHORTEST_CONTEXT = 8,
+};
+
+// Vectors get stored and compared for years, so --quant auto leaves a model alone that is this small.
+static const size_t SMALL_MODEL_SIZE = (size_t)2 << 30;
+
+bool embedder_open_files(Runtime *runtime, const EngineOptions *options, CheckpointOptions quantizing,
+                         Error *error) {
+    Checkpoint *checkpoint = runtime->checkpoint;
+    runtime->tokenizer = tokenizer_load(checkpoint, error);
+    runtime->encoder =
+        runtime->tokenizer != NULL ? encoder_open(checkpoint, runtime->tokenizer, error) : NULL;
+    if (runtime->encoder == NULL) {
+        return false;
+    }
+    if (!options->allows_encoders) {
+        bool embeds = encoder_description(runtime->encoder)->recipe.purpose == PURPOSE_EMBED;
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s is %s, and writes no text: `dunlin serve` offers it at %s", runtime->name,
+                         embeds ? "an embedding model" : "a reranker",
+                         embeds ? "/v1/embeddings" : "/v1/rerank");
+    }
+    if (quantizing.quant == QUANT_AUTO && checkpoint_size(checkpoint) < SMALL_MODEL_SIZE) {
+        quantizing.quant = QUANT_NONE;
+    }
+    return checkpoint_quantize(checkpoint, &quantizing, error);
+}
+
+// --max-context may go past what the model's makers use, as far as the weights allow.
+static int wanted_context(const EncoderDescription *description, const EngineOptions *options) {
+    int wish = options->max_context > 0 ? options->max_context : description->recipe.context;
+    return wish > 0 ? min_int(max_int(wish, SHORTEST_CONTEXT), description->longest) : description->longest;
+}
+
+static bool open_backend(Runtime *runtime, const EngineOptions *options, Error *error) {
+    const EncoderDescription *description = encoder_description(runtime->encoder);
+    int context = wanted_context(description, options);
+    BackendOptions wishes = {
+        .limits = backend_step_limits(&runtime->device, context),
+        // BERT's keys and values last only for a layer, so there is nothing to save on them.
+        .kv_format = description->recipe.is_bert ? KV_F16 : options->kv_format,
+        .pool = runtime->pool,
+    };
+    wishes.limits.rows = max_int(wishes.limits.rows, FEWEST_STEP_ROWS);
+    if (description->recipe.is_bert) {
+        wishes.limits.rows = max_int(wishes.limits.rows, context);
+        wishes.limits.runs = wishes.limits.rows / ROWS_PER_RUN;
+    }
+    runtime->backend = options->open_backend != NULL ? options->open_backend(&wishes, error)
+                                                     : backend_open(&runtime->device, &wishes, error);
+    return runtime->backend != NULL;
+}
+
+static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *error) {
+    Backend *backend = runtime->backend;
+    const StepLimits *limits = &backend->options.limits;
+    size_t weights = checkpoint_size(runtime->checkpoint);
+    size_t page_size = encoder_page_size(runtime->encoder, backend);
+    size_t step_pages = (size_t)divide_up(limits->rows, PAGE_TOKENS) + (size_t)limits->runs;
+    PlanInput input = {
+        .weights = weights,
+        .scratch = (backend->held_size > weights ? backend->held_size - weights : 0) + step_pages * page_size,
+        .page_size = page_size,
+        .context = limits->context,
+        .sequences = 1,
+        .max_pages = divide_up(limits->context, PAGE_TOKENS),
+        .max_snapshots = 1,
+    };
+    MemoryPlan *plan = &runtime->plan;
+    if (!runtime_plan(runtime, options, input, error)) {
+        return false;
+    }
+    (void)snprintf(plan->summary, sizeof plan->summary, "%s: weights %s, the rest for steps of %d tokens",
+                   spell_size(plan->size).text, spell_size(weights).text, limits->rows);
+    return true;
+}
+
+bool embedder_load(Runtime *runtime, const EngineOptions *options, EngineFacts *facts, Error *error) {
+    if (!open_backend(runtime, options, error) || !make_plan(runtime, options, error) ||
+        !encoder_load(runtime->encoder, runtime->backend, error) || !make_plan(runtime, options, error) ||
+        !encoder_create_pages(runtime->encoder, runtime->plan.context, error)) {
+        return false;
+    }
+    const EncoderDescription *description = encoder_description(runtime->encoder);
+    *facts = (EngineFacts){
+        .name = runtime->name,
+        .family = description->recipe.is_bert ? "bert" : "qwen3",
+        .backend = runtime->backend->name,
+        .notice = runtime->device.notice,
+        .budget = runtime->plan.summary,
+        .context = runtime->plan.context,
+        .vocabulary = description->vocabulary,
+        .sequences = runtime->backend->options.limits.runs,
+        .weight_size = checkpoint_size(runtime->checkpoint),
+        .memory_size = runtime->plan.size,
+        .recipe = description->recipe,
+        .result_size = description->result_size,
+    };
+    return true;
+}

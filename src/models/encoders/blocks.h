@@ -1,0 +1,87 @@
+// The blocks of a transformer that reads its whole input at once, be that text, a picture or sound. The model
+// puts its layer norms before or after them, and gives its tensors' names.
+//
+// Such a model remembers nothing from one step to the next, so one store of pages serves all of its layers.
+#pragma once
+
+#include "models/loader.h"
+#include "models/settings.h"
+
+// Takes tensors by name. Like a Loader, it only checks and hands out NULL if it has no back end, and keeps
+// its first failure.
+typedef struct Source {
+    const Checkpoint *checkpoint; // borrowed, as are the next two
+    Backend *backend;
+    Error *error;
+    char prefix[96]; // goes before each name; the caller moves it from layer to layer
+    bool failed;
+} Source;
+
+// NAME.weight as it lies in the file, for use on the host. It lasts as long as the checkpoint.
+Weights source_table(Source *source, const char *name, int rows, int columns);
+
+// NAME.weight, and NAME.bias if there is one. The back end owns the result.
+Linear source_linear(Source *source, const char *name, int rows, int columns);
+
+typedef struct EncoderShape {
+    int hidden_size;
+    int feed_forward_size;
+    AttentionShape attention;
+    float epsilon;
+    Activation activation;
+} EncoderShape;
+
+// What the layers share: the stream, and the rows that a block needs only while it runs.
+typedef struct EncoderStream {
+    Backend *backend;
+    EncoderShape shape;
+    Rope rope;    // zero unless the model sets it
+    Store *pages; // the model's to set
+    Rows *hidden;
+    Rows *query;
+    Rows *key;
+    Rows *value;
+    Rows *attended;
+    Rows *widened;
+    Rows *activated;
+} EncoderStream;
+
+EncoderStream encoder_stream_load(Source *source, EncoderShape shape);
+
+typedef struct LayerNorm {
+    Norm norm;
+    const Vector *bias;
+} LayerNorm;
+
+LayerNorm layer_norm_load(Source *source, const char *name, const EncoderShape *shape);
+
+// output = norm(hidden). The output may be the hidden rows themselves.
+void layer_norm_run(const LayerNorm *norm, const EncoderStream *stream, Rows *output);
+
+typedef struct EncoderNames {
+    const char *query;
+    const char *key;
+    const char *value;
+    const char *output;
+    const char *attention_norm;
+    const char *up;
+    const char *down;
+    const char *feed_forward_norm;
+} EncoderNames;
+
+typedef struct EncoderLayer {
+    Linear query;
+    Linear key;
+    Linear value;
+    Linear output;
+    LayerNorm attention_norm;
+    Linear up;
+    Linear down;
+    LayerNorm feed_forward_norm;
+} EncoderLayer;
+
+EncoderLayer encoder_layer_load(Source *source, const EncoderNames *names, const EncoderShape *shape);
+
+// hidden += attention(input), and hidden += down(activation(up(input))). The input may be the hidden rows.
+void encoder_attend(const EncoderLayer *layer, const EncoderStream *stream, const Rows *input);
+void encoder_feed_forward(const EncoderLayer *layer, const EncoderStream *stream, const Rows *input);
