@@ -40,6 +40,7 @@ target_link_libraries(dunlin_core PUBLIC PkgConfig::LIBRARIES Threads::Threads m
 include(cmake/embed.cmake)
 file(GLOB PAGE_SOURCES CONFIGURE_DEPENDS web/*)
 embed_files(PAGE_FILES ${PAGE_SOURCES})
+embed_files(BENCH_FILES ${PROJECT_SOURCE_DIR}/bench/prompts.jsonl ${PROJECT_SOURCE_DIR}/bench/conversation.json)
 
 add_library(dunlin_cli OBJECT ${CLI_SOURCES})
 target_link_libraries(dunlin_cli PUBLIC dunlin_core)

@@ -5,18 +5,20 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/statistics.h"
 #include "cli/bench_measure.h"
+#include "cli/compare/compare.h"
 #include "cli/model_options.h"
 #include "cli/verbs.h"
 
 enum {
     MOST_TESTS = 64,
-    MOST_ROUNDS = 100,
     MOST_TOKENS = 1 << 24,
 };
 
 typedef struct BenchOptions {
     ModelOptions model;
+    CompareOptions compare;
     int rounds;
     int steps;
     bool greedy;
@@ -95,15 +97,6 @@ static bool parse_tests(Operands *operands, Result *results, int *count, Error *
     return true;
 }
 
-static int compare_doubles(const void *first, const void *second) {
-    double difference = *(const double *)first - *(const double *)second;
-    return (difference > 0) - (difference < 0);
-}
-
-static double median(const double *sorted, int count) {
-    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
-}
-
 static bool run_test(Engine *engine, const BenchOptions *options, Result *result, Error *error) {
     BenchSettings settings = {.sampling = engine_facts(engine)->sampling, .steps = options->steps};
     if (options->greedy) {
@@ -119,8 +112,8 @@ static bool run_test(Engine *engine, const BenchOptions *options, Result *result
             result->milliseconds[round - 1] = measurement.seconds * 1000 / measurement.steps;
         }
     }
-    qsort(result->rates, (size_t)options->rounds, sizeof(double), compare_doubles);
-    qsort(result->milliseconds, (size_t)options->rounds, sizeof(double), compare_doubles);
+    sort_doubles(result->rates, options->rounds);
+    sort_doubles(result->milliseconds, options->rounds);
     return true;
 }
 
@@ -140,8 +133,8 @@ static void print_heading(const EngineFacts *facts, double load_seconds) {
 static void print_row(const Result *result, int rounds) {
     char range[48];
     (void)snprintf(range, sizeof range, "%.1f to %.1f", result->rates[0], result->rates[rounds - 1]);
-    printf("%-22s %10.1f %21s %10.2f\n", result->name, median(result->rates, rounds), range,
-           median(result->milliseconds, rounds));
+    printf("%-22s %10.1f %21s %10.2f\n", result->name, sorted_median(result->rates, rounds), range,
+           sorted_median(result->milliseconds, rounds));
     (void)fflush(stdout);
 }
 
@@ -158,8 +151,9 @@ static int64_t peak_memory(void) {
 static bool add_result(Json *list, const Result *result, int rounds) {
     Json *item = json_object_new_object();
     if (!json_adopt_item(list, item) || !json_adopt(item, "test", json_object_new_string(result->name)) ||
-        !json_adopt(item, "tokens_per_second", json_object_new_double(median(result->rates, rounds))) ||
-        !json_adopt(item, "ms", json_object_new_double(median(result->milliseconds, rounds))) ||
+        !json_adopt(item, "tokens_per_second",
+                    json_object_new_double(sorted_median(result->rates, rounds))) ||
+        !json_adopt(item, "ms", json_object_new_double(sorted_median(result->milliseconds, rounds))) ||
         !json_adopt(item, "rounds", json_object_new_array())) {
         return false;
     }
@@ -200,6 +194,9 @@ static bool print_json(const EngineFacts *facts, double load_seconds, const Resu
 
 static bool run_bench(void *untyped, Operands *operands, Error *error) {
     BenchOptions *options = untyped;
+    if (operands->count > 0 && compare_names_server(operands->words[0])) {
+        return compare_run(&options->compare, operands, options->rounds, options->json, error);
+    }
     Result results[MOST_TESTS];
     int count = 0;
     if (!model_take_name(&options->model, operands, error) ||
@@ -251,6 +248,7 @@ static const Flag bench_flags[] = {
 
 static const FlagGroup bench_groups[] = {
     {"Measuring", bench_flags, 0},
+    {"Comparing servers", compare_flags, offsetof(BenchOptions, compare)},
     {"Model", model_flags, offsetof(BenchOptions, model)},
     {"Engine", engine_flags, offsetof(BenchOptions, model)},
     {0},
@@ -258,14 +256,15 @@ static const FlagGroup bench_groups[] = {
 
 const Verb bench_verb = {
     .name = "bench",
-    .operands = "MODEL [TEST...]",
-    .summary = "Measure a model's speed on this machine.",
+    .operands = "MODEL [TEST...] | [NAME=]URL[#MODEL]...",
+    .summary = "Measure a model's speed on this machine, or compare running servers.",
     .examples = "  dunlin bench MODEL                  the same as prompt:512 decode:128\n"
                 "  dunlin bench MODEL decode:64@8K     64 tokens after 8,192; any test takes an @DEPTH\n"
                 "  dunlin bench MODEL prompt:4K        reading a new prompt\n"
                 "  dunlin bench MODEL check:8          a step of 8 generated rows, as a draft's check is\n"
                 "  dunlin bench MODEL parallel:4       4 replies at once\n"
-                "  dunlin bench MODEL cached:32K       the first token of a prompt that was read before\n",
+                "  dunlin bench MODEL cached:32K       the first token of a prompt that was read before\n"
+                "  dunlin bench dunlin=http://127.0.0.1:8080 ollama=http://127.0.0.1:11434#qwen3.8:27b\n",
     .groups = bench_groups,
     .options_size = sizeof(BenchOptions),
     .run = run_bench,
