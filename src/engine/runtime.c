@@ -123,8 +123,9 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
 }
 
 static int wanted_context(const Runtime *runtime, const EngineOptions *options) {
-    int context = min_int(runtime->description.trained_context, LONGEST_CONTEXT);
-    return options->max_context > 0 ? min_int(context, options->max_context) : context;
+    const ModelDescription *model = &runtime->description;
+    int context = options->max_context > 0 ? options->max_context : model->trained_context;
+    return min_int(context, model->stretches ? LONGEST_CONTEXT : model->trained_context);
 }
 
 static bool open_backend(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -221,14 +222,34 @@ static bool create_stores(Runtime *runtime, Error *error) {
            stores_create(&runtime->draft_stores, plan->page_count, plan->slot_count, error);
 }
 
+// The factor follows from the flag alone, and not from what fits: free memory must not change a reply.
+static bool stretch_context(Runtime *runtime, const EngineOptions *options, Error *error) {
+    int trained = runtime->description.trained_context;
+    if (options->max_context <= trained) {
+        return true;
+    }
+    if (!runtime->description.stretches) {
+        logger_printf(&options->logger,
+                      "the context stays within %d tokens: this model's positions are scaled already",
+                      trained);
+        return true;
+    }
+    int factor = divide_up(wanted_context(runtime, options), trained);
+    logger_printf(&options->logger,
+                  "--max-context is beyond the %d tokens that this model was trained for: YaRN stretches its "
+                  "positions %d times, which changes every reply, short ones too",
+                  trained, factor);
+    return model_stretch(runtime->model, factor, error);
+}
+
 bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
     runtime->drafter = options->draft.drafter;
     if (!open_backend(runtime, options, error) || !make_plan(runtime, options, error)) {
         return false;
     }
     runtime->model = model_load(runtime->checkpoint, runtime->backend, error);
-    return runtime->model != NULL && load_draft(runtime, error) && make_plan(runtime, options, error) &&
-           create_stores(runtime, error);
+    return runtime->model != NULL && stretch_context(runtime, options, error) && load_draft(runtime, error) &&
+           make_plan(runtime, options, error) && create_stores(runtime, error);
 }
 
 void runtime_close(Runtime *runtime) {

@@ -92,6 +92,7 @@ static void describe(Model *model, const Loader *loader) {
         .vocabulary = config->vocabulary,
         .hidden_size = config->hidden_size,
         .trained_context = config->rotary.context,
+        .stretches = !config->rotary.is_scaled && loader_row_count(loader, ROLE_ROTARY_DIVISORS) == 0,
         .parameter_count = loader->parameter_count,
         .weight_size = loader->weight_size,
         .experts = config->experts,
@@ -163,6 +164,13 @@ void model_free(Model *model) {
 
 const ModelDescription *model_description(const Model *model) {
     return &model->description;
+}
+
+bool model_stretch(Model *model, int factor, Error *error) {
+    rotary_stretch(&model->config.rotary, factor);
+    Loader loader = {.backend = model->stream.backend, .error = error, .body_prefix = ""};
+    model->stream.rope = load_plain_rope(&loader, &model->config.rotary);
+    return !loader.failed;
 }
 
 // ---- What the layers remember ----

@@ -21,6 +21,7 @@ typedef struct ModelDescription {
     int vocabulary;     // logits to a row; the tokenizer may know fewer tokens
     int hidden_size;    // floats to an embedding
     int trained_context;
+    bool stretches; // its positions are not scaled yet, so model_stretch can take it beyond that context
     size_t parameter_count; // of the tensors that loading takes: no vision tower, a tied embedding once
     size_t weight_size;     // the bytes of those tensors, as the checkpoint holds them
     ExpertShape experts;    // of each layer; none in a dense model
@@ -46,6 +47,10 @@ void model_free(Model *model);
 
 // Borrowed for the model's life.
 const ModelDescription *model_description(const Model *model);
+
+// Lets a model that stretches reach `factor` times its trained context, by YaRN. That changes every reply,
+// the short ones too. Call it at most once, right after loading.
+bool model_stretch(Model *model, int factor, Error *error);
 
 // Makes every layer's store. Call it once, before the first step. Both counts are at least 1.
 bool model_create_stores(Model *model, int page_count, int slot_count, Error *error);

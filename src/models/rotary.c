@@ -42,25 +42,44 @@ static void scale_llama3(Settings *settings, Rotary *rotary) {
     }
 }
 
-// YaRN blends by the pair's index, between the pairs that turn `beta_fast` and `beta_slow` times.
-static void scale_yarn(Settings *settings, double theta, Rotary *rotary) {
-    double factor = read_factor(settings);
-    double original = read_original_context(settings, rotary);
-    double many_turns =
-        settings_number_or(settings, KEY("beta_fast", "rope.scaling.yarn_beta_fast"), 32, 1e-3, 1e6);
-    double few_turns =
-        settings_number_or(settings, KEY("beta_slow", "rope.scaling.yarn_beta_slow"), 1, 1e-3, 1e6);
-    double first = rotary->pairs * log(original / (many_turns * FULL_TURN)) / log(theta);
-    double last = rotary->pairs * log(original / (few_turns * FULL_TURN)) / log(theta);
-    if (settings_flag_or(settings, KEY("truncate", NULL), true)) {
-        first = floor(first);
-        last = ceil(last);
-    }
-    first = fmax(first, 0);
-    last = fmin(last, 2 * rotary->pairs - 1);
+typedef struct Yarn {
+    double factor;
+    double original; // the context
+    double many_turns;
+    double few_turns;
+    bool truncates;
+} Yarn;
+
+static Yarn usual_yarn(double factor, double original) {
+    return (Yarn){factor, original, .many_turns = 32, .few_turns = 1, .truncates = true};
+}
+
+// YaRN blends by the pair's index, between the pairs that turn many and few times in the original context.
+static void apply_yarn(Yarn yarn, Rotary *rotary) {
+    double first = rotary->pairs * log(yarn.original / (yarn.many_turns * FULL_TURN)) / log(rotary->theta);
+    double last = rotary->pairs * log(yarn.original / (yarn.few_turns * FULL_TURN)) / log(rotary->theta);
+    first = fmax(yarn.truncates ? floor(first) : first, 0);
+    last = fmin(yarn.truncates ? ceil(last) : last, 2 * rotary->pairs - 1);
     for (int pair = 0; pair < rotary->pairs; pair++) {
-        slow_down(rotary, pair, factor, (pair - first) / (last == first ? 1e-3 : last - first));
+        slow_down(rotary, pair, yarn.factor, (pair - first) / (last == first ? 1e-3 : last - first));
     }
+    rotary->magnitude = (float)(1 + 0.1 * log(fmax(yarn.factor, 1)));
+    rotary->context = (int)fmin(fmax(rotary->context, yarn.original * yarn.factor), MAX_CONTEXT);
+}
+
+void rotary_stretch(Rotary *rotary, int factor) {
+    apply_yarn(usual_yarn(factor, rotary->context), rotary);
+}
+
+static void scale_yarn(Settings *settings, Rotary *rotary) {
+    double factor = read_factor(settings);
+    Yarn yarn = usual_yarn(factor, read_original_context(settings, rotary));
+    yarn.many_turns = settings_number_or(settings, KEY("beta_fast", "rope.scaling.yarn_beta_fast"),
+                                         yarn.many_turns, 1e-3, 1e6);
+    yarn.few_turns = settings_number_or(settings, KEY("beta_slow", "rope.scaling.yarn_beta_slow"),
+                                        yarn.few_turns, 1e-3, 1e6);
+    yarn.truncates = settings_flag_or(settings, KEY("truncate", NULL), yarn.truncates);
+    apply_yarn(yarn, rotary);
 
     Key other_magnitude = KEY("mscale_all_dim", "rope.scaling.yarn_log_multiplier");
     if (settings_number_or(settings, other_magnitude, 0, 0, 1e3) != 0) {
@@ -68,9 +87,7 @@ static void scale_yarn(Settings *settings, double theta, Rotary *rotary) {
                         "asks for a kind of YaRN that Dunlin lacks");
     }
     Key magnitude = KEY("attention_factor", "rope.scaling.yarn_attn_factor");
-    rotary->magnitude =
-        (float)settings_number_or(settings, magnitude, 1 + 0.1 * log(fmax(factor, 1)), 1e-3, 1e3);
-    rotary->context = (int)fmin(fmax(rotary->context, original * factor), MAX_CONTEXT);
+    rotary->magnitude = (float)settings_number_or(settings, magnitude, rotary->magnitude, 1e-3, 1e3);
 }
 
 // Older files call the type `type`, and in GGUF a factor alone means linear.
@@ -80,15 +97,16 @@ static const char *read_type(Settings *settings) {
     return settings_text_or(settings, SCALING_TYPE, type);
 }
 
-static void scale(Settings *settings, const char *type, double theta, Rotary *rotary) {
+static void scale(Settings *settings, const char *type, Rotary *rotary) {
+    rotary->is_scaled = strcmp(type, "default") != 0 && strcmp(type, "none") != 0;
     bool is_proportional = strcmp(type, "proportional") == 0;
     if (strcmp(type, "linear") == 0 || (is_proportional && settings_has(settings, FACTOR))) {
         scale_linear(settings, rotary);
     } else if (strcmp(type, "llama3") == 0 && !settings->metadata) {
         scale_llama3(settings, rotary);
     } else if (strcmp(type, "yarn") == 0) {
-        scale_yarn(settings, theta, rotary);
-    } else if (!is_proportional && strcmp(type, "default") != 0 && strcmp(type, "none") != 0) {
+        scale_yarn(settings, rotary);
+    } else if (rotary->is_scaled && !is_proportional) {
         settings_refuse(settings, SCALING_TYPE, ERROR_UNSUPPORTED,
                         "is \"%.40s\", a rotary scaling that Dunlin lacks", type);
     }
@@ -106,7 +124,7 @@ static int read_pairs(Settings *settings, int head_size, double share) {
 }
 
 Rotary rotary_plain(int pairs, double theta) {
-    Rotary rotary = {.pairs = pairs, .magnitude = 1};
+    Rotary rotary = {.pairs = pairs, .magnitude = 1, .theta = theta};
     for (int pair = 0; pair < pairs; pair++) {
         rotary.frequencies[pair] = (float)pow(theta, -(double)pair / pairs);
     }
@@ -128,7 +146,7 @@ void rotary_read(Settings *settings, int head_size, double share, Rotary *rotary
     }
     rotary->context =
         settings_integer(settings, KEY("max_position_embeddings", "context_length"), 1, MAX_CONTEXT);
-    scale(settings, type, theta, rotary);
+    scale(settings, type, rotary);
 }
 
 void rotary_interleave_axes(Rotary *rotary, const int sections[POSITION_AXES]) {

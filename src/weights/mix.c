@@ -28,9 +28,11 @@ static const Role ROLES[] = {
     {"linear_attn.in_proj_qkv", "attn_qkv", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"linear_attn.in_proj_z", "attn_gate", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"linear_attn.out_proj", "ssm_out", WEIGHT_Q5_K, WEIGHT_Q5_K},
-    {"mlp.gate_proj", "ffn_gate", WEIGHT_Q4_K, WEIGHT_Q4_K},
-    {"mlp.up_proj", "ffn_up", WEIGHT_Q4_K, WEIGHT_Q4_K},
-    {"mlp.down_proj", "ffn_down", WEIGHT_Q5_K, WEIGHT_Q5_K},
+    {"gate_proj", "ffn_gate", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"up_proj", "ffn_up", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"down_proj", "ffn_down", WEIGHT_Q5_K, WEIGHT_Q5_K},
+    {"gate_up_proj", "ffn_gate_up", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"embed_tokens_per_layer", "per_layer_token_embd", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"attention.self.query", "attn_q", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"attention.self.key", "attn_k", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"attention.self.value", "attn_v", WEIGHT_Q5_K, WEIGHT_Q5_K},
@@ -38,18 +40,28 @@ static const Role ROLES[] = {
     {"output.dense", "ffn_down", WEIGHT_Q5_K, WEIGHT_Q5_K},
 };
 
+// Stacks of experts have no ".weight" in safetensors. GGUF marks them, and the expert that all rows share.
+static size_t module_end(const char *name) {
+    static const char *const ENDINGS[] = {"_exps.weight", "_shexp.weight", ".weight"};
+    for (size_t index = 0; index < COUNT_OF(ENDINGS); index++) {
+        if (text_ends_with(name, ENDINGS[index])) {
+            return strlen(name) - strlen(ENDINGS[index]);
+        }
+    }
+    return strlen(name);
+}
+
 static bool names_module(const char *name, const char *module) {
-    static const char ENDING[] = ".weight";
-    size_t length = strlen(module) + strlen(ENDING);
-    if (strlen(name) < length || !text_ends_with(name, ENDING)) {
+    size_t end = module_end(name);
+    if (end < strlen(module)) {
         return false;
     }
-    const char *start = name + strlen(name) - length;
+    const char *start = name + end - strlen(module);
     return text_starts_with(start, module) && (start == name || start[-1] == '.');
 }
 
 static const Role *find_role(const Tensor *tensor) {
-    if (tensor->rank != 2 || tensor->foreign_type != NULL) {
+    if (tensor->rank < 2 || tensor->rank > 3 || tensor->foreign_type != NULL) {
         return NULL;
     }
     for (const Role *role = ROLES; role < ROLES + COUNT_OF(ROLES); role++) {

@@ -18,6 +18,7 @@ static const char USAGE[] =
     "  --quant Q       none, q8 or q4 (default: none)\n"
     "  --kv-format F   f16 or int8 (default: f16)\n"
     "  --threads N     (default: 2)\n"
+    "  --stretch N     by YaRN\n"
     "  --chunk N       rows to a step of the prompt (default: 64)\n"
     "  --prompt N      rows of a sequence from N on are generated, one a step (default: all are prompt)\n";
 
@@ -64,6 +65,9 @@ static bool read_option(const char *name, const char *value, Options *options, E
     }
     if (strcmp(name, "--threads") == 0) {
         return read_count(value, 1, &options->runner.threads, error);
+    }
+    if (strcmp(name, "--stretch") == 0) {
+        return read_count(value, 1, &options->runner.stretch, error);
     }
     if (strcmp(name, "--chunk") == 0) {
         return read_count(value, 1, &options->runner.rows, error);

@@ -16,7 +16,7 @@ import pytest
 from scripted import write_scripted_model
 from serving import PATIENCE, environment, serving
 
-FAMILIES = ["llama", "qwen2", "qwen3", "qwen3_5"]
+FAMILIES = ["llama", "qwen2", "qwen3", "qwen3_5", "qwen3_5_moe", "gemma3"]
 
 
 @pytest.fixture

@@ -23,6 +23,9 @@ MODEL = {
     LAYER + "self_attn.v_proj.weight": ((32, 96), "Q8_0"),
     LAYER + "self_attn.q_proj.weight": ((64, 40), "F16"),
     LAYER + "linear_attn.in_proj_a.weight": ((6, 256), "F16"),
+    LAYER + "mlp.experts.gate_up_proj": ((3, 64, 256), "Q4_K"),
+    LAYER + "mlp.experts.7.down_proj.weight": ((256, 256), "Q5_K"),
+    LAYER + "mlp.gate.weight": ((8, 256), "F16"),
     LAYER + "input_layernorm.weight": ((256,), "F16"),
 }
 

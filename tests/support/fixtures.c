@@ -15,13 +15,13 @@ Path fixture_path(const char *format, ...) {
     if (!folder) {
         folder = path_exists("tests/fixtures/record.py") ? "tests/fixtures" : FIXTURES;
     }
-    char name[128];
+    char name[512];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
     Path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", folder, name);
+    snprintf(path.text, sizeof path.text, "%s/%s", name[0] == '/' ? "" : folder, name);
     return path;
 }
 

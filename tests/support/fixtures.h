@@ -9,7 +9,7 @@ typedef struct Path {
 } Path;
 
 // A file of the fixtures' folder: $DUNLIN_FIXTURES, else tests/fixtures under the working folder, else where
-// the tests were built.
+// the tests were built. A whole path stands for itself.
 Path fixture_path(const char *format, ...) PRINTF_LIKE(1);
 
 // A file of a temporary folder, which is removed when the program ends.

@@ -28,7 +28,7 @@ static bool open_model(Runner *runner, const char *path, const TestBackend *back
         checkpoint_open(path, &(CheckpointOptions){.quant = options->quant, .pool = runner->pool}, error);
     runner->model = checkpoint ? model_load(checkpoint, runner->backend, error) : NULL;
     checkpoint_close(checkpoint);
-    return runner->model != NULL;
+    return runner->model && (options->stretch == 0 || model_stretch(runner->model, options->stretch, error));
 }
 
 static void shuffle_pages(int32_t *pages, int count) {

@@ -18,6 +18,7 @@ typedef struct RunnerOptions {
     int lanes;   // each holds one sequence: a slot, and pages that are scattered among the other lanes'
     int context; // of a lane
     int rows;    // of a step
+    int stretch; // YaRN's factor, or 0
 } RunnerOptions;
 
 // Owns all that it points to.

@@ -320,14 +320,15 @@ static void test_sampling_follows_the_models_distribution(void **state) {
     assert_true(chi_square < 18.47); // four degrees of freedom, one in a thousand
 }
 
+// Arguments: the number of seeds, and the whole path of a model to take instead of the fixtures.
 int main(int argc, char **argv) {
     seed_count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : seed_count;
-    static const char *const models[] = {"qwen3_5.gguf", "llama.gguf"};
+    static const char *const models[] = {"qwen3_5.gguf", "llama.gguf", "gemma4_moe.gguf"};
     const struct CMUnitTest others[] = {
         cmocka_unit_test(test_a_model_guesses_its_own_replies),
         cmocka_unit_test(test_sampling_follows_the_models_distribution),
     };
-    int failures = cmocka_run_group_tests(others, NULL, NULL);
+    int failures = argc > 2 ? 0 : cmocka_run_group_tests(others, NULL, NULL);
     TestBackend backends[TEST_BACKEND_LIMIT];
     int backend_count = test_backends_list(backends);
     for (int index = 0; index < backend_count; index++) {
@@ -335,13 +336,13 @@ int main(int argc, char **argv) {
         if (index + 1 < backend_count && backends[index + 1].device == backends[index].device) {
             continue;
         }
-        size_t model_count = backends[index].device == TEST_PROCESSOR ? COUNT_OF(models) : 1;
+        size_t model_count = backends[index].device == TEST_PROCESSOR && argc <= 2 ? COUNT_OF(models) : 1;
         for (size_t number = 0; number < model_count; number++) {
             World *world = must_allocate(1, sizeof *world);
             world->drafter.propose = propose;
-            world->model = models[number];
+            world->model = argc > 2 ? argv[2] : models[number];
             world->backend = backends[index];
-            char name[96];
+            char name[256];
             (void)snprintf(name, sizeof name, "%s/%s", world->backend.name, world->model);
             const struct CMUnitTest tests[] = {
                 {.name = name, .test_func = test_world, .initial_state = world}};

@@ -283,12 +283,14 @@ static void test_world(void **state) {
     assert_true(slow || (tally->cancelled > 0 && tally->recomputed > 0));
 }
 
+// Arguments: the number of seeds, and the whole path of a model to take instead of the fixtures.
 int main(int argc, char **argv) {
     seed_count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : seed_count;
     static const struct {
         const char *model;
         KvFormat kv_format;
-    } cases[] = {{"qwen3_5.gguf", KV_F16}, {"llama.gguf", KV_F16}, {"qwen3_5.gguf", KV_INT8}};
+    } cases[] = {
+        {"qwen3_5.gguf", KV_F16}, {"llama.gguf", KV_F16}, {"qwen3_5.gguf", KV_INT8}, {"gemma4.gguf", KV_F16}};
     TestBackend backends[TEST_BACKEND_LIMIT];
     int backend_count = test_backends_list(backends);
     int failures = 0;
@@ -297,13 +299,13 @@ int main(int argc, char **argv) {
         if (index + 1 < backend_count && backends[index + 1].device == TEST_PROCESSOR) {
             continue;
         }
-        size_t case_count = backends[index].device == TEST_LOCKSTEP ? 1 : COUNT_OF(cases);
+        size_t case_count = backends[index].device == TEST_LOCKSTEP || argc > 2 ? 1 : COUNT_OF(cases);
         for (size_t number = 0; number < case_count; number++) {
             World *world = must_allocate(1, sizeof *world);
-            world->model = cases[number].model;
+            world->model = argc > 2 ? argv[2] : cases[number].model;
             world->kv_format = cases[number].kv_format;
             world->backend = backends[index];
-            char name[96];
+            char name[256];
             (void)snprintf(name, sizeof name, "%s/%s%s", world->backend.name, world->model,
                            world->kv_format == KV_INT8 ? "/int8" : "");
             const struct CMUnitTest tests[] = {
