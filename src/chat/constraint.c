@@ -21,6 +21,20 @@ static bool is_strict(const Json *function) {
     return json_object_get_boolean(json_member(function, "strict"));
 }
 
+const char *tool_reference_name(const Json *reference) {
+    const Json *function = json_member(reference, "function");
+    return json_member_text(function != NULL ? function : reference, "name");
+}
+
+static bool may_call(const Demands *demands, const char *name) {
+    for (size_t i = 0; i < json_length(demands->allowed); i++) {
+        if (strcmp(name, tool_reference_name(json_object_array_get_idx(demands->allowed, i))) == 0) {
+            return true;
+        }
+    }
+    return demands->allowed == NULL && (demands->tool == NULL || strcmp(name, demands->tool) == 0);
+}
+
 // ---- Calls ----
 
 static bool build_arguments(const Builder *builder, const Json *function, Term *arguments, Error *error) {
@@ -32,7 +46,8 @@ static bool build_arguments(const Builder *builder, const Json *function, Term *
         *arguments = term_text(grammar, is_xml ? "" : "{}");
         return true;
     }
-    return schema_compile(grammar, schema, is_xml ? SCHEMA_PARAMETERS : SCHEMA_OBJECT, arguments, error);
+    SchemaForm form = builder->form.calls == CALL_FORM_GEMMA ? SCHEMA_MARKED : SCHEMA_OBJECT;
+    return schema_compile(grammar, schema, is_xml ? SCHEMA_PARAMETERS : form, arguments, error);
 }
 
 // A call's name and arguments, without the tags around them.
@@ -42,6 +57,9 @@ static Term named_call(const Builder *builder, Term name, Term arguments) {
     if (builder->form.calls == CALL_FORM_XML) {
         return term_sequence(grammar, term_text(grammar, "<function="), name, term_text(grammar, ">\n"),
                              arguments, term_text(grammar, "</function>"));
+    }
+    if (builder->form.calls == CALL_FORM_GEMMA) {
+        return term_sequence(grammar, term_text(grammar, "call:"), name, arguments);
     }
     Term colon = term_then(grammar, term_text(grammar, ":"), gap);
     Term key =
@@ -59,7 +77,7 @@ static bool build_calls(const Builder *builder, Term *calls, Error *error) {
     for (size_t i = 0; i < json_length(builder->tools); i++) {
         const Json *function = function_at(builder->tools, i);
         const char *name = json_member_text(function, "name");
-        if (only != NULL && strcmp(name, only) != 0) {
+        if (!may_call(builder->demands, name)) {
             continue;
         }
         bool is_loose = builder->demands->calls == CALLS_OPTIONAL && !is_strict(function);
@@ -72,9 +90,10 @@ static bool build_calls(const Builder *builder, Term *calls, Error *error) {
     }
     *calls = choice_close(grammar, mark);
     if (builder->form.calls != CALL_FORM_LLAMA) {
+        const CallTags *tags = reply_call_tags(builder->form);
         Term gap = builder->gap;
-        Term call = term_sequence(grammar, term_text(grammar, "<tool_call>"), gap, *calls, gap,
-                                  term_text(grammar, "</tool_call>"));
+        Term call = term_sequence(grammar, term_text(grammar, tags->open), gap, *calls, gap,
+                                  term_text(grammar, tags->close));
         *calls =
             term_then(grammar, call,
                       term_repeat(grammar, term_then(grammar, gap, call), 0, only != NULL ? 0 : UNBOUNDED));
@@ -86,7 +105,8 @@ static bool build_calls(const Builder *builder, Term *calls, Error *error) {
 static Term prose_and(const Builder *builder, Term calls) {
     Grammar *grammar = builder->grammar;
     if (builder->form.calls != CALL_FORM_LLAMA) {
-        Term prose = term_except(grammar, TERM_ANYTHING, term_holding(grammar, "<tool_call>"));
+        Term prose =
+            term_except(grammar, TERM_ANYTHING, term_holding(grammar, reply_call_tags(builder->form)->open));
         return term_then(grammar, prose, term_optional(grammar, calls));
     }
     // With no tag around it, a call is an object at the start that names a tool.
@@ -108,11 +128,12 @@ static Term prose_and(const Builder *builder, Term calls) {
 // Thoughts are free up to the first tag that closes them. The model cannot end its turn among them.
 static Term thoughts(const Builder *builder) {
     Grammar *grammar = builder->grammar;
-    Term closed = term_then(grammar, TERM_ANYTHING, term_text(grammar, "</think>"));
+    const ThinkingTags *tags = reply_thinking_tags(builder->form);
+    Term closed = term_then(grammar, TERM_ANYTHING, term_text(grammar, tags->close));
     Term rest = term_except(grammar, closed, term_sequence(grammar, closed, TERM_CHARACTER, TERM_ANYTHING));
     if (builder->form.thinking == THINKING_POSSIBLE) {
         return term_optional(grammar,
-                             term_sequence(grammar, builder->gap, term_text(grammar, "<think>"), rest));
+                             term_sequence(grammar, builder->gap, term_text(grammar, tags->open), rest));
     }
     return builder->form.thinking == THINKING_OPEN ? rest : TERM_EMPTY;
 }
@@ -138,14 +159,26 @@ static bool build_reply(const Builder *builder, Error *error) {
     return grammar_check(grammar, error);
 }
 
+static bool check_listed(const Json *tools, const char *name, Error *error) {
+    return (name != NULL && tool_find(tools, name, strlen(name)) != NULL) ||
+           error_set(error, ERROR_INVALID, "'tool_choice' names '%.100s', which is not among the tools",
+                     name != NULL ? name : "");
+}
+
 static bool check_demands(const Demands *demands, const Conversation *conversation, Error *error) {
-    const char *tool = demands->tool;
-    if (demands->calls == CALLS_REQUIRED && json_length(conversation->tools) == 0) {
+    const Json *tools = conversation->tools;
+    if (demands->calls == CALLS_REQUIRED &&
+        json_length(demands->allowed != NULL ? demands->allowed : tools) == 0) {
         return error_set(error, ERROR_INVALID, "'tool_choice' asks for a call, but there are no tools");
     }
-    if (tool != NULL && tool_find(conversation->tools, tool, strlen(tool)) == NULL) {
-        return error_set(error, ERROR_INVALID, "'tool_choice' names '%.100s', which is not among the tools",
-                         tool);
+    if (demands->tool != NULL && !check_listed(tools, demands->tool, error)) {
+        return false;
+    }
+    for (size_t i = 0; i < json_length(demands->allowed); i++) {
+        if (!check_listed(tools, tool_reference_name(json_object_array_get_idx(demands->allowed, i)),
+                          error)) {
+            return false;
+        }
     }
     return demands->answer == ANSWER_FREE || conversation->ending != ENDING_CONTINUE ||
            error_set(error, ERROR_UNSUPPORTED,
@@ -155,7 +188,8 @@ static bool check_demands(const Demands *demands, const Conversation *conversati
 bool constraint_build(const Demands *demands, const Conversation *conversation, ReplyForm form,
                       TokenIndex *index, Grammar **grammar, Error *error) {
     *grammar = NULL;
-    bool is_free = demands->answer == ANSWER_FREE && demands->calls == CALLS_OPTIONAL;
+    bool is_free =
+        demands->answer == ANSWER_FREE && demands->calls == CALLS_OPTIONAL && demands->allowed == NULL;
     for (size_t i = 0; i < json_length(conversation->tools); i++) {
         is_free = is_free && !is_strict(function_at(conversation->tools, i));
     }

@@ -22,8 +22,12 @@ typedef struct Demands {
     AnswerDemand answer;
     const Json *schema;
     CallDemand calls;
-    const char *tool; // if calls are required: NULL, or the one tool, which is then called once
+    const char *tool;    // if calls are required: NULL, or the one tool, which is then called once
+    const Json *allowed; // NULL, or an array that names the only tools to call, each as `tool_choice` would
 } Demands;
+
+// The name in OpenAI's reference to a tool, in either of its forms; or NULL.
+const char *tool_reference_name(const Json *reference);
 
 // Sets `*grammar`, which the caller owns, or leaves it NULL if the reply is free.
 bool constraint_build(const Demands *demands, const Conversation *conversation, ReplyForm form,

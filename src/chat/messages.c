@@ -95,7 +95,8 @@ static void write_calls_as_text(Writer *writer, const Message *message) {
 
 static void attach_calls(Writer *writer, Json *target, const Message *message) {
     for (int i = 0; i < message->call_count && !writer->failed; i++) {
-        if (i > 0 && !writer->traits->several_calls) {
+        bool has_text = json_object_get_string_len(json_member(target, "content")) > 0;
+        if (i > 0 ? !writer->traits->several_calls : has_text && writer->traits->calls_apart) {
             target = messages_append(writer->messages, ROLE_ASSISTANT, "", 0);
         }
         if (json_member(target, "tool_calls") == NULL) {

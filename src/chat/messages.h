@@ -4,6 +4,7 @@
 // - a system message that it cannot show in its place becomes a user's;
 // - neighbours of one role are joined, if it wants roles to alternate;
 // - a message of several calls becomes several messages, if it wants one call in each;
+// - text gets a message of its own, if it would be shown after the calls that it came before;
 // - if it has no tools, they are described in the system prompt, and calls and results become text.
 #pragma once
 

@@ -132,27 +132,29 @@ bool rendering_encode(const Rendering *rendering, size_t start, size_t end, Toke
     return encoded;
 }
 
-// Whether the template itself ended the prompt with `tag`, white space aside.
-static bool ends_with_tag(const JinjaText *output, const char *tag) {
+// Whether the template itself ended the prompt with `tag` and `label`, white space aside.
+static bool ends_with_tag(const JinjaText *output, const char *tag, const char *label) {
+    const char *text = output->text.data;
     size_t end = output->text.length;
-    while (end > 0 && isspace((unsigned char)output->text.data[end - 1])) {
+    while (end > 0 && isspace((unsigned char)text[end - 1])) {
         end--;
     }
-    size_t size = strlen(tag);
-    return end >= size && memcmp(output->text.data + end - size, tag, size) == 0 &&
-           !output->foreign.data[end - 1];
+    size_t size = strlen(tag) + strlen(label);
+    return end >= size && text_starts_with(text + end - size, tag) &&
+           text_starts_with(text + end - strlen(label), label) && !output->foreign.data[end - 1];
 }
 
 static ReplyForm reply_form(const Rendering *rendering, const Conversation *conversation) {
     const Traits *traits = &rendering->chat->traits;
-    ReplyForm form = {0};
+    ReplyForm form = {.style = traits->style};
+    const ThinkingTags *tags = reply_thinking_tags(form);
     if (json_length(conversation->tools) > 0) {
         form.calls = traits->calls != CALL_FORM_NONE ? traits->calls : CALL_FORM_HERMES;
     }
-    if (ends_with_tag(&rendering->output, "<think>")) {
+    if (ends_with_tag(&rendering->output, tags->open, tags->label)) {
         form.thinking = THINKING_OPEN;
     } else if (traits->thinks && conversation->ending == ENDING_NEW_REPLY &&
-               !ends_with_tag(&rendering->output, "</think>")) {
+               !ends_with_tag(&rendering->output, tags->close, "")) {
         form.thinking = THINKING_POSSIBLE;
     }
     return form;

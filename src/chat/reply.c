@@ -14,6 +14,20 @@ enum {
     MAX_READS_OF_A_BYTE = 64,
 };
 
+const ThinkingTags *reply_thinking_tags(ReplyForm form) {
+    static const ThinkingTags TAGS[] = {
+        [STYLE_THINK] = {"<think>", "", "</think>", "\n</think>\n\n"},
+        [STYLE_CHANNEL] = {"<|channel>", "thought", "<channel|>", "\n<channel|>"},
+    };
+    return &TAGS[form.style];
+}
+
+const CallTags *reply_call_tags(ReplyForm form) {
+    static const CallTags USUAL = {"<tool_call>", "</tool_call>"};
+    static const CallTags GEMMA = {"<|tool_call>", "<tool_call|>"};
+    return form.calls == CALL_FORM_GEMMA ? &GEMMA : &USUAL;
+}
+
 bool cursor_skip(Cursor *cursor, const char *pattern) {
     const char *at = cursor->at;
     for (; *pattern != '\0'; pattern++) {
@@ -30,6 +44,14 @@ bool cursor_skip(Cursor *cursor, const char *pattern) {
     }
     cursor->at = at;
     return true;
+}
+
+bool cursor_skip_tag(Cursor *cursor, const char *tag) {
+    Cursor ahead = *cursor;
+    bool found = cursor_skip(&ahead, " ") && cursor_skip(&ahead, tag);
+    cursor->starved = ahead.starved;
+    cursor->at = found ? ahead.at : cursor->at;
+    return found;
 }
 
 bool cursor_skip_name(Cursor *cursor, char closer, const char **name, size_t *length) {
@@ -84,6 +106,7 @@ void reply_parser_free(ReplyParser *parser) {
     buffer_free(&parser->unread);
     buffer_free(&parser->event);
     buffer_free(&parser->value);
+    buffer_free(&parser->brackets);
     free(parser);
 }
 

@@ -16,6 +16,7 @@ typedef enum CallForm {
     CALL_FORM_XML,    // Qwen3.5: <tool_call><function=NAME><parameter=KEY>VALUE</parameter>...
     CALL_FORM_HERMES, // <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
     CALL_FORM_LLAMA,  // a reply that is {"name": NAME, "parameters": {...}}
+    CALL_FORM_GEMMA,  // Gemma 4: <|tool_call>call:NAME{KEY:<|"|>TEXT<|"|>,...}<tool_call|>
 } CallForm;
 
 typedef enum ThinkingForm {
@@ -24,11 +25,34 @@ typedef enum ThinkingForm {
     THINKING_OPEN,     // the prompt ended inside <think>, so the reply begins with thoughts
 } ThinkingForm;
 
+// How a model's thinking is set off. Below, <think> stands for either.
+typedef enum ThinkingStyle {
+    STYLE_THINK,   // <think>...</think>
+    STYLE_CHANNEL, // Gemma 4: <|channel>thought...<channel|>
+} ThinkingStyle;
+
 // What a prompt implies about its reply. Zeroed, the reply is plain text, untrimmed: a raw completion.
 typedef struct ReplyForm {
     ThinkingForm thinking;
     CallForm calls;
+    ThinkingStyle style;
 } ReplyForm;
+
+typedef struct ThinkingTags {
+    const char *open;
+    const char *label; // follows `open`, and is no part of the thoughts; may be empty
+    const char *close;
+    const char *closing; // `close`, with the white space that the model puts around it
+} ThinkingTags;
+
+typedef struct CallTags {
+    const char *open;
+    const char *close;
+} CallTags;
+
+// Both are static. The second is of no use for Llama's form, which has no tags.
+const ThinkingTags *reply_thinking_tags(ReplyForm form);
+const CallTags *reply_call_tags(ReplyForm form);
 
 typedef enum ReplyEventKind {
     REPLY_THINKING,

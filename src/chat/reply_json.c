@@ -5,7 +5,12 @@
 
 #include <string.h>
 
-static void scan_byte(JsonScan *scan, char byte) {
+void json_scan_copy(JsonScan *scan, char byte, Buffer *copy) {
+    if (scan->in_string && !scan->escaped && (unsigned char)byte < 0x20) {
+        argument_append_escaped(copy, &byte, 1);
+    } else {
+        buffer_append_byte(copy, byte);
+    }
     if (scan->escaped) {
         scan->escaped = false;
     } else if (scan->in_string) {
@@ -18,19 +23,14 @@ static void scan_byte(JsonScan *scan, char byte) {
 }
 
 // Copies from the cursor until the scanned value closes, or a tag shows that it never will. Returns false if
-// the bytes run out first. Models break lines inside strings, which JSON forbids: those breaks are escaped.
+// the bytes run out first.
 static bool copy_value(JsonScan *scan, Cursor *cursor, Buffer *copy) {
     for (; cursor->at < cursor->end; cursor->at++) {
         char byte = *cursor->at;
         if (byte == '<' && !scan->in_string) {
             return true;
         }
-        if (scan->in_string && !scan->escaped && (unsigned char)byte < 0x20) {
-            argument_append_escaped(copy, &byte, 1);
-        } else {
-            buffer_append_byte(copy, byte);
-        }
-        scan_byte(scan, byte);
+        json_scan_copy(scan, byte, copy);
         if (scan->depth == 0) {
             cursor->at++;
             return true;
@@ -53,6 +53,14 @@ static Json *parse_object(ReplyParser *parser, const char *text, size_t length) 
     return value;
 }
 
+void json_call_end_if_whole(ReplyParser *parser) {
+    Json *arguments = parse_object(parser, buffer_text(&parser->value), parser->value.length);
+    if (arguments != NULL) {
+        reply_end_call(parser);
+    }
+    json_object_put(arguments);
+}
+
 // Drops what is left of the object around the arguments.
 static bool step_after_arguments(ReplyParser *parser, Cursor *cursor) {
     bool closed = copy_value(&parser->scan, cursor, &parser->value);
@@ -68,11 +76,7 @@ static bool step_arguments(ReplyParser *parser, Cursor *cursor) {
     if (!closed) {
         return false;
     }
-    Json *arguments = parse_object(parser, buffer_text(&parser->value), parser->value.length);
-    if (arguments != NULL) {
-        reply_end_call(parser);
-    }
-    json_object_put(arguments);
+    json_call_end_if_whole(parser);
     parser->scan = (JsonScan){.depth = 1};
     parser->step = step_after_arguments;
     return true;

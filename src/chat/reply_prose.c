@@ -10,7 +10,15 @@ static Step step_text;
 static Step step_thinking;
 
 static bool has_call_tags(const ReplyParser *parser) {
-    return parser->options.form.calls == CALL_FORM_XML || parser->options.form.calls == CALL_FORM_HERMES;
+    return parser->options.form.calls != CALL_FORM_NONE && parser->options.form.calls != CALL_FORM_LLAMA;
+}
+
+static const CallTags *call_tags(const ReplyParser *parser) {
+    return reply_call_tags(parser->options.form);
+}
+
+static const ThinkingTags *thinking_tags(const ReplyParser *parser) {
+    return reply_thinking_tags(parser->options.form);
 }
 
 static void send_up_to(ReplyParser *parser, ReplyEventKind kind, Cursor *cursor, const char *end) {
@@ -40,15 +48,21 @@ static void send_false_tag(ReplyParser *parser, ReplyEventKind kind, Cursor *cur
 }
 
 static bool read_head(ReplyParser *parser, Cursor *cursor, CallHead *head) {
-    return parser->options.form.calls == CALL_FORM_XML ? xml_call_read_head(cursor, head)
-                                                       : json_call_read_head(parser, cursor, head);
+    switch (parser->options.form.calls) {
+    case CALL_FORM_XML:
+        return xml_call_read_head(cursor, head);
+    case CALL_FORM_GEMMA:
+        return gemma_call_read_head(cursor, head);
+    default:
+        return json_call_read_head(parser, cursor, head);
+    }
 }
 
 // Begins a call if one is certain to follow `opener`.
 static bool begin_call(ReplyParser *parser, Cursor *cursor, const char *opener) {
     Cursor ahead = *cursor;
     CallHead head = {0};
-    bool found = cursor_skip(&ahead, opener) && read_head(parser, &ahead, &head);
+    bool found = cursor_skip_tag(&ahead, opener) && read_head(parser, &ahead, &head);
     const Json *function = found ? tool_find(parser->options.tools, head.name, head.name_length) : NULL;
     // With no tag around it, only the name tells a call from an answer in JSON.
     found = found && !reply_must_wait(parser, &ahead) && (function != NULL || has_call_tags(parser));
@@ -61,6 +75,8 @@ static bool begin_call(ReplyParser *parser, Cursor *cursor, const char *opener) 
         reply_send(parser, REPLY_CALL_START);
         if (parser->options.form.calls == CALL_FORM_XML) {
             xml_call_begin(parser);
+        } else if (parser->options.form.calls == CALL_FORM_GEMMA) {
+            gemma_call_begin(parser);
         } else {
             json_call_begin(parser, &head);
         }
@@ -75,7 +91,7 @@ static bool step_text(ReplyParser *parser, Cursor *cursor) {
         return false;
     }
     send_up_to_tag(parser, REPLY_TEXT, cursor);
-    if (begin_call(parser, cursor, " <tool_call>")) {
+    if (begin_call(parser, cursor, call_tags(parser)->open)) {
         return true;
     }
     if (reply_must_wait(parser, cursor)) {
@@ -88,7 +104,7 @@ static bool step_text(ReplyParser *parser, Cursor *cursor) {
 // Llama's calls stand only at the start of the text.
 static bool step_first_text(ReplyParser *parser, Cursor *cursor) {
     if (parser->options.form.calls == CALL_FORM_LLAMA &&
-        (begin_call(parser, cursor, " <|python_tag|>") || begin_call(parser, cursor, ""))) {
+        (begin_call(parser, cursor, "<|python_tag|>") || begin_call(parser, cursor, ""))) {
         return true;
     }
     if (reply_must_wait(parser, cursor)) {
@@ -122,7 +138,7 @@ bool reply_step_after_call(ReplyParser *parser, Cursor *cursor) {
     if (cursor_skip(cursor, " ,") || cursor_skip(cursor, " ;") || cursor_skip(cursor, " ]")) {
         return true;
     }
-    if (!cursor_skip(cursor, " </tool_call>") && cursor->starved) {
+    if (!cursor_skip_tag(cursor, call_tags(parser)->close) && cursor->starved) {
         return false;
     }
     parser->step = reply_step_fresh_text;
@@ -138,13 +154,14 @@ typedef enum Verdict {
 // Judges the bytes at `cursor`, which lie in a call that began inside the thinking, and moves past them.
 static Verdict judge_place(const ReplyParser *parser, Cursor *cursor, char previous) {
     bool may_close = previous == '\n' || previous == '>' || previous == '}' || previous == ']';
-    bool closes_call = may_close && cursor_skip(cursor, "</tool_call>");
+    bool closes_call = may_close && cursor_skip(cursor, call_tags(parser)->close);
     Cursor ahead = *cursor;
-    bool closes_thinking = cursor_skip(&ahead, closes_call ? " </think>" : "</think>");
+    bool closes_thinking =
+        (closes_call ? cursor_skip_tag : cursor_skip)(&ahead, thinking_tags(parser)->close);
     Verdict verdict = VERDICT_OPEN;
     if (!closes_call && !closes_thinking) {
         cursor->at++;
-    } else if (closes_thinking || !cursor_skip(&ahead, " <tool_call>")) {
+    } else if (closes_thinking || !cursor_skip_tag(&ahead, call_tags(parser)->open)) {
         bool is_last = !cursor_skip(&ahead, " ");
         verdict = is_last && closes_call && parser->finished ? VERDICT_CALL : VERDICT_THOUGHT;
     }
@@ -179,7 +196,7 @@ static bool step_call_in_thinking(ReplyParser *parser, Cursor *cursor) {
 static bool sees_declared_call(ReplyParser *parser, Cursor *cursor) {
     Cursor ahead = *cursor;
     CallHead head = {0};
-    bool found = has_call_tags(parser) && cursor_skip(&ahead, " <tool_call>") &&
+    bool found = has_call_tags(parser) && cursor_skip_tag(&ahead, call_tags(parser)->open) &&
                  read_head(parser, &ahead, &head) &&
                  tool_find(parser->options.tools, head.name, head.name_length) != NULL;
     json_object_put(head.whole);
@@ -190,7 +207,7 @@ static bool sees_declared_call(ReplyParser *parser, Cursor *cursor) {
 
 static bool step_thinking(ReplyParser *parser, Cursor *cursor) {
     send_up_to_tag(parser, REPLY_THINKING, cursor);
-    if (cursor_skip(cursor, " </think>")) {
+    if (cursor_skip_tag(cursor, thinking_tags(parser)->close)) {
         parser->step = reply_step_fresh_text;
         return true;
     }
@@ -214,12 +231,21 @@ static bool step_fresh_thinking(ReplyParser *parser, Cursor *cursor) {
     return true;
 }
 
-bool reply_step_start(ReplyParser *parser, Cursor *cursor) {
-    ThinkingForm form = parser->options.form.thinking;
-    bool opens = form != THINKING_NEVER && cursor_skip(cursor, " <think>");
+static bool step_label(ReplyParser *parser, Cursor *cursor) {
+    cursor_skip(cursor, thinking_tags(parser)->label);
     if (reply_must_wait(parser, cursor)) {
         return false;
     }
-    parser->step = opens || form == THINKING_OPEN ? step_fresh_thinking : step_first_text;
+    parser->step = step_fresh_thinking;
+    return true;
+}
+
+bool reply_step_start(ReplyParser *parser, Cursor *cursor) {
+    ThinkingForm form = parser->options.form.thinking;
+    bool opens = form != THINKING_NEVER && cursor_skip_tag(cursor, thinking_tags(parser)->open);
+    if (reply_must_wait(parser, cursor)) {
+        return false;
+    }
+    parser->step = opens ? step_label : form == THINKING_OPEN ? step_fresh_thinking : step_first_text;
     return true;
 }

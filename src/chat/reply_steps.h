@@ -46,7 +46,8 @@ struct ReplyParser {
     TypeSet types; // of the open argument
     bool framed;   // a newline followed its opening tag
     JsonScan scan;
-    Buffer value; // an argument that cannot be streamed, or arguments that are yet to be checked
+    Buffer value;    // an argument that cannot be streamed, or arguments that are yet to be checked
+    Buffer brackets; // those that are open in Gemma's form
 };
 
 // The beginning of a call, up to its arguments.
@@ -58,6 +59,9 @@ typedef struct CallHead {
 
 // Moves past `pattern` if it comes next. A space in it stands for any amount of white space, or none.
 bool cursor_skip(Cursor *cursor, const char *pattern);
+
+// The same for white space and then `tag`.
+bool cursor_skip_tag(Cursor *cursor, const char *tag);
 
 // Moves past a name and the `closer` after it.
 bool cursor_skip_name(Cursor *cursor, char closer, const char **name, size_t *length);
@@ -76,14 +80,22 @@ Step reply_step_fresh_text;
 
 // Each moves past the head of a call if one comes next; the opening tag is already behind the cursor.
 bool xml_call_read_head(Cursor *cursor, CallHead *head);
+bool gemma_call_read_head(Cursor *cursor, CallHead *head);
 bool json_call_read_head(ReplyParser *parser, Cursor *cursor, CallHead *head);
 
 // Each goes on from a head whose REPLY_CALL_START was sent.
 void xml_call_begin(ReplyParser *parser);
+void gemma_call_begin(ReplyParser *parser);
 void json_call_begin(ReplyParser *parser, const CallHead *head);
 
 // Sends REPLY_CALL_END.
 void reply_end_call(ReplyParser *parser);
+
+// The same, if `parser->value` is one JSON object.
+void json_call_end_if_whole(ReplyParser *parser);
+
+// Follows and copies a byte. Models break lines inside strings, which JSON forbids: those breaks are escaped.
+void json_scan_copy(JsonScan *scan, char byte, Buffer *copy);
 
 // Looks for what closes a call that has ended, or begins another.
 Step reply_step_after_call;

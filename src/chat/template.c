@@ -40,7 +40,8 @@ ChatTemplate *chat_template_parse(const char *source, size_t length, const Token
     Buffer patched = {0};
     allow_late_system(source, length, &patched);
     chat->tokenizer = tokenizer;
-    chat->traits.thinks = mentions(source, length, "think>");
+    chat->traits.style = mentions(source, length, "<channel|>") ? STYLE_CHANNEL : STYLE_THINK;
+    chat->traits.thinks = chat->traits.style == STYLE_CHANNEL || mentions(source, length, "think>");
     chat->jinja = buffer_check(&patched, error) ? jinja_parse(patched.data, patched.length, error) : NULL;
     buffer_free(&patched);
     if (chat->jinja == NULL || !traits_discover(chat, error)) {

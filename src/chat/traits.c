@@ -10,8 +10,9 @@
 #define CALL                                                                                                 \
     "{\"id\":\"zq1234567\",\"type\":\"function\","                                                           \
     "\"function\":{\"name\":\"zqCall\",\"arguments\":{\"zqKey\":\"zqValue\"}}}"
-#define CALLING(calls)                                                                                       \
-    "\"messages\":[" QUESTION ",{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[" calls "]}],"      \
+#define CALLING(text, calls)                                                                                 \
+    "\"messages\":[" QUESTION ",{\"role\":\"assistant\",\"content\":\"" text "\",\"tool_calls\":[" calls     \
+    "]}],"                                                                                                   \
     "\"tools\":[{\"type\":\"function\",\"function\":{\"name\":\"zqTool\",\"description\":\"\","              \
     "\"parameters\":{\"type\":\"object\",\"properties\":{}}}}]"
 
@@ -73,7 +74,7 @@ static bool shows(const char *text, const char *word) {
 }
 
 static CallForm find_call_form(Trials *trials) {
-    const char *text = try_with(trials, CALLING(CALL));
+    const char *text = try_with(trials, CALLING("", CALL));
     if (!shows(text, "zqTool")) {
         return CALL_FORM_NONE;
     }
@@ -83,6 +84,9 @@ static CallForm find_call_form(Trials *trials) {
     }
     if (shows(after(after(turn, "<tool_call>"), "\"zqCall\""), "\"arguments\"")) {
         return CALL_FORM_HERMES;
+    }
+    if (shows(turn, "<|tool_call>call:zqCall{zqKey:")) {
+        return CALL_FORM_GEMMA;
     }
     return shows(turn, "\n{\"name\": \"zqCall\", \"parameters\"") ? CALL_FORM_LLAMA : CALL_FORM_NONE;
 }
@@ -116,8 +120,10 @@ bool traits_discover(ChatTemplate *chat, Error *error) {
     Trials trials = {.chat = chat, .error = error};
     Traits *traits = &chat->traits;
     find_message_traits(&trials, traits);
-    traits->several_calls = shows(after(try_with(&trials, CALLING(CALL "," CALL)), "zqValue"), "zqValue");
+    traits->several_calls = shows(after(try_with(&trials, CALLING("", CALL "," CALL)), "zqValue"), "zqValue");
     traits->calls = find_call_form(&trials);
+    traits->calls_apart = traits->calls != CALL_FORM_NONE &&
+                          shows(after(try_with(&trials, CALLING("zqText", CALL)), "zqValue"), "zqText");
     for (Effort effort = EFFORT_MINIMAL; effort <= EFFORT_MAX; effort++) {
         traits->efforts[effort] = takes_effort(&trials, effort);
     }

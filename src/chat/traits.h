@@ -12,8 +12,10 @@ typedef struct Traits {
     bool repeated_roles; // two user messages may follow each other
     bool joins_parts;    // a message's text parts are shown with nothing between them
     bool several_calls;  // one message may hold more than one call
-    bool thinks;         // it knows <think>
-    CallForm calls;      // CALL_FORM_NONE unless it shows tools, and calls in a form that can be read back
+    bool calls_apart;    // a message's text would be shown after its calls, so it needs a message of its own
+    bool thinks;         // it knows the tags of `style`
+    ThinkingStyle style;
+    CallForm calls; // CALL_FORM_NONE unless it shows tools, and calls in a form that can be read back
     bool efforts[EFFORT_MAX + 1];
 } Traits;
 
@@ -23,7 +25,7 @@ struct ChatTemplate {
     Traits traits;
 };
 
-// Fills all of `chat->traits` but `thinks`. Fails only if memory ran out.
+// Fills all of `chat->traits` but `thinks` and `style`. Fails only if memory ran out.
 bool traits_discover(ChatTemplate *chat, Error *error);
 
 // What transformers passes to every template, with no messages or tools yet. The caller owns it.

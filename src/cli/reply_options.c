@@ -34,6 +34,8 @@ const Flag reply_flags[] = {
      .offset = offsetof(ReplyFlags, max_tokens), .minimum = 1, .maximum = 1 << 30},
     {"--reasoning-effort", "LEVEL", "none, minimal, low, medium, high, xhigh or max", read_effort,
      .offset = offsetof(ReplyFlags, effort)},
+    {"--thinking-budget", "N", "the most tokens of thinking before the answer (default: no limit)",
+     flag_read_optional_integer, .offset = offsetof(ReplyFlags, thinking_budget), .maximum = INT_MAX},
     {0},
 };
 
@@ -57,6 +59,8 @@ static ReplySettings choose_defaults(const SamplingSettings *recommended, const 
         .seed = (uint64_t)(int64_t)flags->seed.value,
         .max_tokens = flags->max_tokens > 0 ? (int)flags->max_tokens : -1,
         .effort = flags->effort,
+        .has_budget = flags->thinking_budget.given,
+        .thinking_budget = (int)flags->thinking_budget.value,
     };
 }
 

@@ -16,6 +16,7 @@ typedef struct ReplyFlags {
     OptionalNumber seed;
     size_t max_tokens; // 0: no limit
     Effort effort;
+    OptionalNumber thinking_budget;
 } ReplyFlags;
 
 extern const Flag reply_flags[];

@@ -1,5 +1,6 @@
 // From a request of Anthropic's Messages to an Order.
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "server/anthropic.h"
@@ -52,13 +53,8 @@ static bool read_listed_tool(Json *tool, void *context, Error *error) {
     return is_deferred(tool) || add_tool(tool, reader->conversation, error);
 }
 
-// A client inserts these as the model finds them. Listing them would change the very start of the prompt.
-static bool read_deferred_tool(Json *tool, void *context, Error *error) {
-    const Reader *reader = context;
+static bool defer_tool(Json *tool, const Reader *reader, Error *error) {
     Conversation *conversation = reader->conversation;
-    if (!is_deferred(tool)) {
-        return true;
-    }
     if (!add_tool(tool, conversation, error)) {
         return false;
     }
@@ -66,6 +62,11 @@ static bool read_deferred_tool(Json *tool, void *context, Error *error) {
     Json *definition = json_object_array_get_idx(conversation->tools, json_length(conversation->tools) - 1);
     return json_adopt(reader->deferred, json_member_text(tool, "name"), json_object_get(definition)) ||
            error_out_of_memory(error);
+}
+
+// A client inserts these as the model finds them. Listing them would change the very start of the prompt.
+static bool read_deferred_tool(Json *tool, void *reader, Error *error) {
+    return !is_deferred(tool) || defer_tool(tool, reader, error);
 }
 
 static bool read_tools(const Json *body, Reader *reader, Order *order, Error *error) {
@@ -105,24 +106,47 @@ static Message *turn(Reader *reader, Error *error) {
                : conversation_add_message(reader->conversation, reader->role, error);
 }
 
+static bool add_line(const Reader *reader, const char *lead, const char *rest, Error *error) {
+    char *line = text_format(error, "%s%s\n", lead, rest);
+    bool added = line != NULL && message_add_text(last_message(reader), line, strlen(line), error);
+    free(line);
+    return added;
+}
+
 // Only the first reference to a deferred tool describes it.
-static bool read_tool_reference(const Json *block, const Reader *reader, Error *error) {
-    const char *name = field_required_text(block, "tool_name", error);
+static bool offer_tool(const Json *source, const char *key, const Reader *reader, Error *error) {
+    const char *name = field_required_text(source, key, error);
     if (name == NULL) {
         return false;
     }
     Json *definition = json_member(reader->deferred, name);
     const char *described = definition != NULL ? json_text(definition, NULL) : name;
-    if (described == NULL) {
-        return error_out_of_memory(error);
-    }
-    Buffer text = {0};
-    buffer_printf(&text, "You can call this function: %s\n", described);
+    bool added = (described != NULL || error_out_of_memory(error)) &&
+                 add_line(reader, "You can call this function: ", described, error);
     json_object_object_del(reader->deferred, name);
-    bool added =
-        buffer_check(&text, error) && message_add_text(last_message(reader), text.data, text.length, error);
-    buffer_free(&text);
     return added;
+}
+
+// Tools come and go where the conversation says so, and the prompt before that place stays as it was.
+static bool read_tool_change(const Json *block, bool adds, const Reader *reader, Error *error) {
+    const Json *tool = field_required(block, "tool", json_type_object, error);
+    const char *type = tool != NULL ? field_required_text(tool, "type", error) : NULL;
+    if (type == NULL) {
+        return false;
+    }
+    if (adds && strcmp(type, "tool_definition") == 0) {
+        Json *definition = field_required(tool, "definition", json_type_object, error);
+        return definition != NULL && defer_tool(definition, reader, error) &&
+               offer_tool(definition, "name", reader, error);
+    }
+    if (strcmp(type, "tool_reference") != 0) {
+        return refuse_block(type, error);
+    }
+    if (adds) {
+        return offer_tool(tool, "name", reader, error);
+    }
+    const char *name = field_required_text(tool, "name", error);
+    return name != NULL && add_line(reader, "You can no longer call this function: ", name, error);
 }
 
 static bool read_result_block(Json *block, void *context, Error *error) {
@@ -132,7 +156,7 @@ static bool read_result_block(Json *block, void *context, Error *error) {
         return false;
     }
     if (strcmp(type, "tool_reference") == 0) {
-        return read_tool_reference(block, reader, error);
+        return offer_tool(block, "tool_name", reader, error);
     }
     if (strcmp(type, "text") != 0) {
         return refuse_block(type, error);
@@ -195,6 +219,10 @@ static bool read_block(Json *block, void *context, Error *error) {
     if (strcmp(type, "text") == 0) {
         Json *text = field_required(block, "text", json_type_string, error);
         return text != NULL && message_add_string(message, text, error);
+    }
+    bool adds_tool = strcmp(type, "tool_addition") == 0;
+    if (reader->role == ROLE_SYSTEM && (adds_tool || strcmp(type, "tool_removal") == 0)) {
+        return read_tool_change(block, adds_tool, reader, error);
     }
     return reader->role == ROLE_ASSISTANT ? read_assistant_block(block, type, message, error)
                                           : refuse_block(type, error);
@@ -303,13 +331,17 @@ static bool read_thinking(const Json *body, const Json *output, Order *order, Er
     Effort *effort = &order->settings.effort;
     Json *thinking = NULL;
     const char *type = "disabled";
-    int budget = 0;
+    int budget = -1;
     if (!field_of_type(body, "thinking", json_type_object, &thinking, error) ||
         !field_text(thinking, "type", &type, error) ||
         !field_integer(thinking, "budget_tokens", 0, INT_MAX, &budget, error)) {
         return false;
     }
-    *effort = budget > 0 ? effort_for_budget(budget) : *effort;
+    if (budget >= 0) {
+        *effort = effort_for_budget(budget);
+        order->settings.has_budget = true;
+        order->settings.thinking_budget = budget;
+    }
     if (!settings_read_effort(output, "effort", order, error)) {
         return false;
     }
@@ -338,7 +370,14 @@ static bool check_edit(Json *edit, void *unused, Error *error) {
 }
 
 static bool refuse_unmet(const Json *body, Error *error) {
-    static const UnmetField UNMET[] = {{"container", NULL}, {"mcp_servers", "[]"}, {0}};
+    static const UnmetField UNMET[] = {
+        {"container", NULL},
+        {"mcp_servers", "[]"},
+        {"compaction", NULL},
+        {"thread", NULL},
+        {"resumption", "{\"type\":\"disabled\"}"},
+        {0},
+    };
     return fields_refuse_unmet(body, UNMET, error) &&
            (field_each(json_member(body, "context_management"), "edits", check_edit, NULL, error) ||
             error_prefix(error, "context_management"));

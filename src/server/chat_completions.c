@@ -6,10 +6,16 @@
 #include "server/openai.h"
 #include "server/wire.h"
 
+static bool read_logprobs(const Json *body, Order *order, Error *error) {
+    return field_flag(body, "logprobs", &order->logprobs, error) &&
+           field_integer(body, "top_logprobs", 0, REQUEST_MAX_ALTERNATIVES, &order->alternatives, error) &&
+           (order->logprobs || order->alternatives == 0 ||
+            error_set(error, ERROR_INVALID, "'top_logprobs' needs 'logprobs' to be true"));
+}
+
 static bool read_request(const ServedModel *model, Json *body, Order *order, Error *error) {
     static const UnmetField UNMET[] = {
-        {"logprobs", "false"},
-        {"top_logprobs", "0"},
+        {"moderation", NULL},
         {"modalities", "[\"text\"]"},
         {"audio", NULL},
         {"functions", "[]"},
@@ -19,7 +25,7 @@ static bool read_request(const ServedModel *model, Json *body, Order *order, Err
         {0},
     };
     return fields_refuse_unmet(body, UNMET, error) && openai_read_settings(model, body, order, error) &&
-           demands_read_format(body, "response_format", order, error) &&
+           read_logprobs(body, order, error) && demands_read_format(body, "response_format", order, error) &&
            openai_read_conversation(model, body, order, error);
 }
 
@@ -82,12 +88,20 @@ static void write_empty_delta(Buffer *out) {
     wire_close_object(out);
 }
 
+static void write_logprobs(const Answer *answer, TokenRun run, const char *key, Buffer *out) {
+    wire_open_object(out, key);
+    logprobs_write_list(answer, run, "content", out);
+    wire_null(out, "refusal");
+    wire_close_object(out);
+}
+
 static const CompletionForm FORM = {
     .id_prefix = "chatcmpl-",
     .whole_object = "chat.completion",
     .chunk_object = "chat.completion.chunk",
     .write_reply = write_message,
     .write_nothing = write_empty_delta,
+    .write_logprobs = write_logprobs,
 };
 
 static void write_whole(const Answer *answer, Buffer *out) {
@@ -103,7 +117,7 @@ static void write_start(const Answer *answer, Buffer *out) {
         wire_text(out, "role", "assistant");
         wire_text(out, "content", "");
         wire_close_object(out);
-        openai_close_chunk(out);
+        openai_close_chunk(answer, &FORM, choice, out);
     }
 }
 
@@ -137,7 +151,7 @@ static void write_event(const Answer *answer, int choice, const ReplyEvent *even
         write_call_delta(answer, choice, event, out);
     }
     wire_close_object(out);
-    openai_close_chunk(out);
+    openai_close_chunk(answer, &FORM, choice, out);
 }
 
 static void write_beat(const Answer *answer, Buffer *out) {

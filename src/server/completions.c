@@ -37,12 +37,24 @@ static bool read_prompt(const ServedModel *model, const Json *body, Order *order
     return error_set(error, ERROR_INVALID, "'prompt' must be a string or an array of token ids");
 }
 
+// Here it is the number of alternatives. Some clients say false for none at all.
+static bool read_logprobs(const Json *body, Order *order, Error *error) {
+    const Json *given = json_member(body, "logprobs");
+    order->logprobs =
+        json_object_is_type(given, json_type_boolean) ? json_object_get_boolean(given) : given != NULL;
+    return !order->logprobs ||
+           field_integer(body, "logprobs", 0, REQUEST_MAX_ALTERNATIVES, &order->alternatives, error);
+}
+
 static bool read_request(const ServedModel *model, Json *body, Order *order, Error *error) {
     static const UnmetField UNMET[] = {
-        {"logprobs", "false"}, {"echo", "false"}, {"suffix", "\"\""}, {"best_of", "1"}, {0},
+        {"echo", "false"},
+        {"suffix", "\"\""},
+        {"best_of", "1"},
+        {0},
     };
     return fields_refuse_unmet(body, UNMET, error) && openai_read_settings(model, body, order, error) &&
-           read_prompt(model, body, order, error);
+           read_logprobs(body, order, error) && read_prompt(model, body, order, error);
 }
 
 static void write_text(const Answer *answer, int choice, Buffer *out) {
@@ -59,6 +71,7 @@ static const CompletionForm FORM = {
     .chunk_object = "text_completion",
     .write_reply = write_text,
     .write_nothing = write_empty_text,
+    .write_logprobs = logprobs_write_columns,
 };
 
 static void write_whole(const Answer *answer, Buffer *out) {
@@ -69,7 +82,7 @@ static void write_whole(const Answer *answer, Buffer *out) {
 static void write_event(const Answer *answer, int choice, const ReplyEvent *event, Buffer *out) {
     openai_open_chunk(answer, &FORM, choice, out);
     wire_bytes(out, "text", event->text, event->length);
-    openai_close_chunk(out);
+    openai_close_chunk(answer, &FORM, choice, out);
 }
 
 static void write_beat(const Answer *answer, Buffer *out) {

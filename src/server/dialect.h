@@ -13,9 +13,10 @@
 // How far a stream has come, for an API that opens and closes blocks or numbers its events.
 typedef struct StreamPlace {
     int event_count;
-    int block_count; // how many were opened
-    bool in_block;   // the last of them is still open
-    int lead;        // how many of them stand for none of the reply's
+    int block_count;                      // how many were opened
+    bool in_block;                        // the last of them is still open
+    int lead;                             // how many of them stand for none of the reply's
+    int scored_counts[ORDER_MAX_CHOICES]; // tokens whose log-probabilities have been dealt with
 } StreamPlace;
 
 // One request's replies, as far as they have come. Everything is borrowed.
@@ -23,6 +24,7 @@ typedef struct Answer {
     char id[25]; // random digits, for the dialect to put its prefix on
     int64_t created;
     const char *model;
+    const Tokenizer *tokenizer;
     const Order *order;
     const Reply *replies[ORDER_MAX_CHOICES]; // Order.choice_count of them
     StreamPlace *place;                      // zeroed at first; the dialect's to change

@@ -15,6 +15,7 @@ enum {
 // What the engine has sent since the owner last looked.
 typedef struct News {
     Buffer tokens; // of int32_t
+    Buffer scores; // of ScoredToken, each ahead of its token
     bool ended;
     Ending ending;
 } News;
@@ -31,7 +32,8 @@ struct Generation {
 
     ReplyParser *parser;
     Reply reply;
-    bool closed; // the reply has all that it will get, and any further tokens are dropped
+    int characters; // in the scored tokens
+    bool closed;    // the reply has all that it will get, and any further tokens are dropped
     bool cancelled;
     Error fault; // a failure on this side of the engine
 };
@@ -43,6 +45,13 @@ static void post_token(void *context, int32_t token) {
     pthread_mutex_lock(&generation->lock);
     buffer_append(&generation->news.tokens, &token, sizeof token);
     generation->hooks.wake(generation->hooks.context);
+    pthread_mutex_unlock(&generation->lock);
+}
+
+static void post_logprobs(void *context, const Logprobs *logprobs) {
+    Generation *generation = context;
+    pthread_mutex_lock(&generation->lock);
+    buffer_append(&generation->news.scores, &(ScoredToken){.logprobs = *logprobs}, sizeof(ScoredToken));
     pthread_mutex_unlock(&generation->lock);
 }
 
@@ -99,15 +108,39 @@ static bool record(Reply *reply, const ReplyEvent *event, Error *error) {
     return buffer_check(target, error);
 }
 
+static ScoredToken *score_at(const Reply *reply, int index) {
+    return (ScoredToken *)(void *)reply->scores.data + index;
+}
+
+// A block begins with as few tokens as hold its first text. Those before them were tags and white space.
+static int find_first_token(const Generation *generation, const ReplyEvent *event) {
+    const Reply *reply = &generation->reply;
+    int earliest = reply->block_count > 1 ? reply->blocks[reply->block_count - 2].end_token : 0;
+    int first = reply->scored_count;
+    for (size_t size = 0; first > earliest && size < event->length;) {
+        size_t length = 0;
+        tokenizer_bytes(engine_tokenizer(generation->engine), score_at(reply, --first)->logprobs.drawn.token,
+                        &length);
+        size += length;
+    }
+    return first;
+}
+
 static void take_event(void *context, const ReplyEvent *event) {
     Generation *generation = context;
     if (generation->closed) {
         return;
     }
-    if (!record(&generation->reply, event, &generation->fault)) {
+    Reply *reply = &generation->reply;
+    int block_count = reply->block_count;
+    if (!record(reply, event, &generation->fault)) {
         close_early(generation);
         return;
     }
+    Block *block = &reply->blocks[reply->block_count - 1];
+    block->first_token =
+        reply->block_count > block_count ? find_first_token(generation, event) : block->first_token;
+    block->end_token = reply->scored_count;
     generation->hooks.event(generation->hooks.context, generation->choice, event);
     if (event->kind == REPLY_CALL_END && generation->order->single_call) {
         close_early(generation);
@@ -118,6 +151,12 @@ static void take_token(Generation *generation, int32_t token) {
     size_t length = 0;
     const char *bytes = tokenizer_bytes(engine_tokenizer(generation->engine), token, &length);
     generation->reply.token_count++;
+    if (generation->order->logprobs) {
+        score_at(&generation->reply, generation->reply.scored_count++)->offset = generation->characters;
+        for (size_t i = 0; i < length; i++) {
+            generation->characters += (bytes[i] & 0xc0) != 0x80;
+        }
+    }
     if (!reply_parser_feed(generation->parser, bytes, length, &generation->fault)) {
         close_early(generation);
     } else if (reply_parser_stop(generation->parser) >= 0) {
@@ -169,7 +208,11 @@ static size_t collect(Generation *generation, int32_t tokens[TOKENS_PER_ADVANCE]
     memcpy(tokens, buffer_text(&news->tokens), size);
     buffer_drop_front(&news->tokens, size);
     *ended = news->ended && news->tokens.length == 0;
-    bool whole = buffer_check(&news->tokens, &generation->fault);
+    Buffer *scores = &generation->reply.scores;
+    buffer_append(scores, news->scores.data, news->scores.length);
+    buffer_truncate(&news->scores, 0);
+    bool whole = buffer_check(&news->tokens, &generation->fault) &&
+                 buffer_check(&news->scores, &generation->fault) && buffer_check(scores, &generation->fault);
     pthread_mutex_unlock(&generation->lock);
     if (!whole) {
         close_early(generation);
@@ -214,12 +257,18 @@ static bool submit(Generation *generation, Error *error) {
         .biases = order->biases,
         .bias_count = order->bias_count,
         .grammar = order->grammar,
+        .cutoff = order->cutoff,
+        .logprobs = order->logprobs,
+        .alternatives = order->alternatives,
         .seed = order->settings.seed,
         .choice = generation->choice,
         .max_tokens = order->settings.max_tokens,
         .ignore_eos = order->ignore_eos,
         .uncached = !order->use_cache,
-        .listener = {.token = post_token, .end = post_ending, .context = generation},
+        .listener = {.token = post_token,
+                     .end = post_ending,
+                     .logprobs = post_logprobs,
+                     .context = generation},
     };
     if (!order->settings.has_seed && !entropy_fill(&request.seed, sizeof request.seed, error)) {
         return false;
@@ -275,7 +324,9 @@ void generation_free(Generation *generation) {
         buffer_free(&generation->reply.blocks[i].tool);
     }
     free(generation->reply.blocks);
+    buffer_free(&generation->reply.scores);
     buffer_free(&generation->news.tokens);
+    buffer_free(&generation->news.scores);
     if (generation->parser != NULL) {
         reply_parser_free(generation->parser);
     }

@@ -13,11 +13,18 @@ typedef enum BlockKind {
 // A run of events of one kind.
 typedef struct Block {
     BlockKind kind;
-    Buffer text; // of a call: its arguments
-    Buffer tool; // the name of a call's tool
-    int call;    // which call this is, from 0
-    bool whole;  // of a call: it has ended, and its arguments are one JSON object
+    Buffer text;     // of a call: its arguments
+    Buffer tool;     // the name of a call's tool
+    int call;        // which call this is, from 0
+    bool whole;      // of a call: it has ended, and its arguments are one JSON object
+    int first_token; // if there are log-probabilities: the tokens that it came from
+    int end_token;
 } Block;
+
+typedef struct ScoredToken {
+    Logprobs logprobs;
+    int offset; // the characters that begin before it
+} ScoredToken;
 
 typedef enum Finish {
     FINISH_NOT_YET,
@@ -34,6 +41,8 @@ typedef struct Reply {
     int block_count;
     int token_count; // as far as the reply goes; the engine may have run on a little past a stop string
     int thinking_token_count; // of those, up to the last of the thinking
+    Buffer scores; // of ScoredToken, if the order asks: one for each token, but for that which ends the turn
+    int scored_count; // the rest of `scores` are not part of the reply, or not yet
     Finish finish;
     int stop;      // an index into Order.stops, or -1
     Ending ending; // once finished

@@ -232,8 +232,11 @@ static void start_stream(Job *job) {
 // No header is sent until the engine has accepted every choice, so that a refusal has a real status.
 static void generate(Job *job) {
     const ServedModel *model = job->claim.model;
-    job->answer =
-        (Answer){.created = time(NULL), .model = model->name, .order = &job->order, .place = &job->place};
+    job->answer = (Answer){.created = time(NULL),
+                           .model = model->name,
+                           .tokenizer = engine_tokenizer(model->engine),
+                           .order = &job->order,
+                           .place = &job->place};
     GenerationHooks hooks = {.wake = wake, .event = on_reply_event, .context = job};
     bool started = entropy_fill_text(job->answer.id, sizeof job->answer.id, &job->error);
     for (int choice = 0; started && choice < job->order.choice_count; choice++) {

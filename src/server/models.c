@@ -1,14 +1,26 @@
 // GET /v1/models: those that the server was started with, then the others that a request may name.
+// Each has the members of OpenAI's API and of Anthropic's.
+#include <time.h>
+
 #include "server/catalog.h"
 #include "server/reports.h"
 #include "server/wire.h"
 
 static void open_model(const char *name, int64_t created, bool loaded, Buffer *out) {
+    char date[32] = "1970-01-01T00:00:00Z";
+    struct tm parts;
+    if (gmtime_r(&(time_t){created}, &parts) != NULL) {
+        (void)strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    }
     wire_open_object(out, NULL);
     wire_text(out, "id", name);
     wire_text(out, "object", "model");
     wire_integer(out, "created", created);
     wire_text(out, "owned_by", "dunlin");
+    wire_text(out, "type", "model");
+    wire_text(out, "display_name", name);
+    wire_text(out, "created_at", date);
+    wire_text(out, "lifecycle", "active");
     wire_flag(out, "loaded", loaded);
 }
 
@@ -19,6 +31,7 @@ static void write_place(const Place *place, Buffer *out) {
         // Clients look for the context under one name or the other.
         wire_integer(out, "context_length", place->context);
         wire_integer(out, "max_model_len", place->context);
+        wire_integer(out, "max_input_tokens", place->context - 1);
     }
     if (place->model != NULL) {
         wire_text(out, "family", engine_facts(place->model->engine)->family);
@@ -47,6 +60,7 @@ bool report_models(const Survey *survey, Buffer *out, Error *error) {
     const Roster *roster = survey->desk->roster;
     wire_open_object(out, NULL);
     wire_text(out, "object", "list");
+    wire_flag(out, "has_more", false);
     wire_open_array(out, "data");
     for (const Place *place = roster_first(roster); place != NULL && place->pinned; place = place->next) {
         write_place(place, out);

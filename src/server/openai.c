@@ -33,13 +33,18 @@ static void write_head(const Answer *answer, const char *id_prefix, const char *
 static void write_usage(const Answer *answer, Buffer *out) {
     int64_t prompt_tokens = answer->order->prompt.tokens.count;
     int64_t reply_tokens = 0;
+    int64_t thinking_tokens = 0;
     for (int choice = 0; choice < answer->order->choice_count; choice++) {
         reply_tokens += answer->replies[choice]->token_count;
+        thinking_tokens += answer->replies[choice]->thinking_token_count;
     }
     wire_open_object(out, "usage");
     wire_integer(out, "prompt_tokens", prompt_tokens);
     wire_integer(out, "completion_tokens", reply_tokens);
     wire_integer(out, "total_tokens", prompt_tokens + reply_tokens);
+    wire_open_object(out, "completion_tokens_details");
+    wire_integer(out, "reasoning_tokens", thinking_tokens);
+    wire_close_object(out);
     wire_open_object(out, "prompt_tokens_details");
     wire_integer(out, "cached_tokens", answer->replies[0]->ending.timings.cache_n);
     wire_close_object(out);
@@ -70,8 +75,15 @@ static const char *finish_reason_of(const Reply *reply) {
     return reply->finish == FINISH_LENGTH ? "length" : "stop";
 }
 
-static void close_choice(const char *finish_reason, Buffer *out) {
-    wire_null(out, "logprobs");
+// An unstreamed reply has been given no log-probabilities yet, so it gets them all.
+static void close_choice(const Answer *answer, const CompletionForm *form, int choice,
+                         const char *finish_reason, Buffer *out) {
+    TokenRun run = logprobs_take_unsent(answer, choice);
+    if (answer->order->logprobs && (run.first < run.end || !answer->order->stream)) {
+        form->write_logprobs(answer, run, "logprobs", out);
+    } else {
+        wire_null(out, "logprobs");
+    }
     wire_text(out, "finish_reason", finish_reason);
     wire_close_object(out);
 }
@@ -84,7 +96,7 @@ void openai_write_whole(const Answer *answer, const CompletionForm *form, Buffer
         wire_open_object(out, NULL);
         wire_integer(out, "index", choice);
         form->write_reply(answer, choice, out);
-        close_choice(finish_reason_of(answer->replies[choice]), out);
+        close_choice(answer, form, choice, finish_reason_of(answer->replies[choice]), out);
     }
     wire_close_array(out);
     write_usage(answer, out);
@@ -112,8 +124,8 @@ void openai_open_chunk(const Answer *answer, const CompletionForm *form, int cho
     wire_integer(out, "index", choice);
 }
 
-void openai_close_chunk(Buffer *out) {
-    close_choice(NULL, out);
+void openai_close_chunk(const Answer *answer, const CompletionForm *form, int choice, Buffer *out) {
+    close_choice(answer, form, choice, NULL, out);
     wire_close_array(out);
     wire_close_event(out);
 }
@@ -121,7 +133,7 @@ void openai_close_chunk(Buffer *out) {
 void openai_write_beat(const Answer *answer, const CompletionForm *form, Buffer *out) {
     openai_open_chunk(answer, form, 0, out);
     form->write_nothing(out);
-    openai_close_chunk(out);
+    openai_close_chunk(answer, form, 0, out);
 }
 
 void openai_write_end(const Answer *answer, const CompletionForm *form, Buffer *out) {
@@ -131,7 +143,7 @@ void openai_write_end(const Answer *answer, const CompletionForm *form, Buffer *
         }
         openai_open_chunk(answer, form, choice, out);
         form->write_nothing(out);
-        close_choice(finish_reason_of(answer->replies[choice]), out);
+        close_choice(answer, form, choice, finish_reason_of(answer->replies[choice]), out);
         wire_close_array(out);
     }
     if (answer->order->stream_usage) {

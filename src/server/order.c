@@ -1,6 +1,7 @@
 #include "server/order.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -58,6 +59,30 @@ static void clear_prompt(Order *order) {
     order->prompt = (Prompt){0};
     grammar_free(order->grammar);
     order->grammar = NULL;
+    order->cutoff = (Cutoff){0};
+    order->closing.count = 0;
+}
+
+// Thinking that reaches the budget is closed just as the model would close it.
+static bool set_cutoff(Order *order, const Tokenizer *tokenizer, Error *error) {
+    ReplyForm form = order->prompt.reply;
+    const ThinkingTags *tags = reply_thinking_tags(form);
+    int32_t opener = tokenizer_find(tokenizer, tags->open);
+    int32_t closer = tokenizer_find(tokenizer, tags->close);
+    if (!order->settings.has_budget || form.thinking == THINKING_NEVER || opener == TOKEN_NONE ||
+        closer == TOKEN_NONE) {
+        return true;
+    }
+    bool encoded = tokenizer_encode(tokenizer, tags->closing, strlen(tags->closing), (EncodeOptions){0},
+                                    &order->closing, error);
+    order->cutoff = (Cutoff){
+        .after = order->settings.thinking_budget,
+        .once = form.thinking == THINKING_OPEN ? TOKEN_NONE : opener,
+        .unless = closer,
+        .tokens = order->closing.ids,
+        .token_count = order->closing.count,
+    };
+    return encoded;
 }
 
 bool order_render(Order *order, const ServedModel *model, Error *error) {
@@ -69,7 +94,8 @@ bool order_render(Order *order, const ServedModel *model, Error *error) {
     order->conversation.effort = order->settings.effort;
     return prompt_build(model->template, &order->conversation, &order->prompt, error) &&
            constraint_build(&order->demands, &order->conversation, order->prompt.reply, model->token_index,
-                            &order->grammar, error);
+                            &order->grammar, error) &&
+           set_cutoff(order, engine_tokenizer(model->engine), error);
 }
 
 bool order_encode(Order *order, const ServedModel *model, const char *text, size_t length, Error *error) {
@@ -82,6 +108,7 @@ void order_free(Order *order) {
     conversation_free(&order->conversation);
     prompt_free(&order->prompt);
     grammar_free(order->grammar);
+    token_list_free(&order->closing);
     free(order->biases);
     json_object_put(order->tool_origins);
     buffer_free(&order->transcript);

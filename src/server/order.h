@@ -19,6 +19,8 @@ typedef struct ReplySettings {
     uint64_t seed;
     int max_tokens; // negative: until the context is full
     Effort effort;
+    bool has_budget; // of tokens to think
+    int thinking_budget;
 } ReplySettings;
 
 // A loaded model with all it takes to answer. It never changes, so any thread may read it.
@@ -44,12 +46,16 @@ typedef struct Order {
     Prompt prompt;
     Demands demands;
     Grammar *grammar; // made from the demands with the prompt; NULL if the reply is free
+    Cutoff cutoff;    // likewise, from the thinking budget; its tokens are those of `closing`
+    TokenList closing;
     ReplySettings settings;
     LogitBias *biases;
     int bias_count;
     const char *stops[ORDER_MAX_STOPS]; // borrowed from the request's body
     int stop_count;
     int choice_count;
+    bool logprobs;
+    int alternatives; // with them: so many of the likeliest tokens at each place
     bool ignore_eos;
     bool use_cache;
     bool single_call; // the reply ends with its first tool call

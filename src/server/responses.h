@@ -38,7 +38,8 @@ void responses_write_item(const Answer *answer, int index, ItemStage stage, cons
 // The pieces of an item that events repeat: its id, the one part of a message or of reasoning, and its text,
 // arguments or input.
 void responses_write_item_id(const Answer *answer, int index, const char *key, Buffer *out);
-void responses_write_part(const Block *block, ItemStage stage, const char *key, Buffer *out);
+void responses_write_part(const Answer *answer, const Block *block, ItemStage stage, const char *key,
+                          Buffer *out);
 void responses_write_text(const Answer *answer, const Block *block, const char *key, Buffer *out);
 
 bool responses_is_custom_call(const Answer *answer, const Block *block);

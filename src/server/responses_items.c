@@ -1,6 +1,7 @@
 // A reply's blocks as the output items of Responses.
 #include <stdio.h>
 
+#include "server/logprobs.h"
 #include "server/responses.h"
 #include "server/wire.h"
 
@@ -53,17 +54,20 @@ static void write_empty_array(const char *key, Buffer *out) {
     wire_close_array(out);
 }
 
-void responses_write_part(const Block *block, ItemStage stage, const char *key, Buffer *out) {
+void responses_write_part(const Answer *answer, const Block *block, ItemStage stage, const char *key,
+                          Buffer *out) {
     wire_open_object(out, key);
     wire_text(out, "type", block->kind == BLOCK_THINKING ? "reasoning_text" : "output_text");
     wire_bytes(out, "text", buffer_text(&block->text), stage == ITEM_DONE ? block->text.length : 0);
     if (block->kind == BLOCK_TEXT) {
         write_empty_array("annotations", out);
+        TokenRun run = {0, block->first_token, stage == ITEM_DONE ? block->end_token : block->first_token};
+        logprobs_write_list(answer, run, "logprobs", out);
     }
     wire_close_object(out);
 }
 
-static void write_prose(const Block *block, ItemStage stage, Buffer *out) {
+static void write_prose(const Answer *answer, const Block *block, ItemStage stage, Buffer *out) {
     if (block->kind == BLOCK_THINKING) {
         wire_text(out, "type", "reasoning");
         write_empty_array("summary", out);
@@ -73,7 +77,7 @@ static void write_prose(const Block *block, ItemStage stage, Buffer *out) {
     }
     wire_open_array(out, "content");
     if (stage == ITEM_DONE) {
-        responses_write_part(block, stage, NULL, out);
+        responses_write_part(answer, block, stage, NULL, out);
     }
     wire_close_array(out);
 }
@@ -113,7 +117,7 @@ void responses_write_item(const Answer *answer, int index, ItemStage stage, cons
     if (block->kind == BLOCK_CALL) {
         write_call(answer, block, stage, out);
     } else {
-        write_prose(block, stage, out);
+        write_prose(answer, block, stage, out);
     }
     wire_text(out, "status", status_of(reply, index, stage));
     wire_close_object(out);

@@ -152,7 +152,7 @@ static void open_inner_event(const Answer *answer, const char *subject, const ch
 static void write_part_event(const Answer *answer, ItemStage stage, Buffer *out) {
     if (open_block(answer)->kind != BLOCK_CALL) {
         open_inner_event(answer, "content_part", stage_name(stage), out);
-        responses_write_part(open_block(answer), stage, "part", out);
+        responses_write_part(answer, open_block(answer), stage, "part", out);
         wire_close_event(out);
     }
 }
@@ -170,8 +170,9 @@ static const char *open_text_event(const Answer *answer, const char *stage, Buff
     }
     open_inner_event(answer, block->kind == BLOCK_THINKING ? "reasoning_text" : "output_text", stage, out);
     if (block->kind == BLOCK_TEXT) {
-        wire_open_array(out, "logprobs");
-        wire_close_array(out);
+        TokenRun run = {0, block->first_token, block->end_token};
+        logprobs_write_list(answer, strcmp(stage, "done") == 0 ? run : logprobs_take_unsent(answer, 0),
+                            "logprobs", out);
     }
     return "text";
 }
@@ -202,6 +203,7 @@ static void write_event(const Answer *answer, int choice, const ReplyEvent *even
         close_item(answer, out);
         place->block_count++;
         place->in_block = true;
+        place->scored_counts[choice] = open_block(answer)->first_token;
         write_item_event(answer, ITEM_ADDED, out);
         write_part_event(answer, ITEM_ADDED, out);
     }

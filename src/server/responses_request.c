@@ -215,17 +215,19 @@ static bool read_instructions(const Json *body, Conversation *conversation, Erro
     return message != NULL && message_add_string(message, text, error);
 }
 
-static bool check_includes(const Json *body, Error *error) {
-    static const char LOGPROBS[] = "message.output_text.logprobs";
+// The other things that can be included belong to tools and items that Dunlin does not have.
+static bool read_logprobs(const Json *body, Order *order, Error *error) {
     Json *includes = NULL;
-    bool read = field_of_type(body, "include", json_type_array, &includes, error);
+    if (!field_of_type(body, "include", json_type_array, &includes, error) ||
+        !field_integer(body, "top_logprobs", 0, REQUEST_MAX_ALTERNATIVES, &order->alternatives, error)) {
+        return false;
+    }
+    order->logprobs = order->alternatives > 0;
     for (size_t i = 0; i < json_length(includes); i++) {
         const char *name = json_object_get_string(json_object_array_get_idx(includes, i));
-        if (name != NULL && strcmp(name, LOGPROBS) == 0) {
-            return error_set(error, ERROR_UNSUPPORTED, "'include' of '%s' is not supported", LOGPROBS);
-        }
+        order->logprobs |= name != NULL && strcmp(name, "message.output_text.logprobs") == 0;
     }
-    return read;
+    return true;
 }
 
 static bool refuse_unmet(const Json *body, Error *error) {
@@ -233,19 +235,18 @@ static bool refuse_unmet(const Json *body, Error *error) {
         {"background", "false"},
         {"conversation", NULL},
         {"prompt", NULL},
-        {"top_logprobs", "0"},
         {"truncation", "\"disabled\""},
         {"context_management", "[]"},
         {"moderation", NULL},
         {0},
     };
-    return fields_refuse_unmet(body, UNMET, error) && check_includes(body, error);
+    return fields_refuse_unmet(body, UNMET, error);
 }
 
 static bool read_settings(const ServedModel *model, const Json *body, Order *order, Error *error) {
     Json *reasoning = NULL;
     Json *variables = json_member(body, "chat_template_kwargs");
-    return settings_read_sampling(model, body, order, error) &&
+    return settings_read_sampling(model, body, order, error) && read_logprobs(body, order, error) &&
            field_integer(body, "max_output_tokens", 0, INT_MAX, &order->settings.max_tokens, error) &&
            field_flag(body, "stream", &order->stream, error) &&
            (demands_read_format(json_member(body, "text"), "format", order, error) ||

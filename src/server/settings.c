@@ -45,6 +45,17 @@ static bool read_seed(const Json *body, ReplySettings *settings, Error *error) {
     return true;
 }
 
+// Under its names in Qwen's service, llama.cpp and vLLM. -1 lifts the server's own.
+static bool read_budget(const Json *body, ReplySettings *settings, Error *error) {
+    int budget = settings->has_budget ? settings->thinking_budget : -1;
+    bool read = field_integer(body, "thinking_budget", -1, INT_MAX, &budget, error) &&
+                field_integer(body, "thinking_budget_tokens", -1, INT_MAX, &budget, error) &&
+                field_integer(body, "thinking_token_budget", -1, INT_MAX, &budget, error);
+    settings->has_budget = budget >= 0;
+    settings->thinking_budget = budget;
+    return read;
+}
+
 static bool read_bias(const Json *biases, const char *key, int vocabulary, LogitBias *bias, Error *error) {
     char *end = NULL;
     long token = strtol(key, &end, 10);
@@ -105,7 +116,7 @@ bool settings_read_sampling(const ServedModel *model, const Json *body, Order *o
         {0},
     };
     return fields_refuse_unmet(body, UNMET, error) && read_sampler(body, &order->settings.sampling, error) &&
-           read_seed(body, &order->settings, error) &&
+           read_seed(body, &order->settings, error) && read_budget(body, &order->settings, error) &&
            read_biases(body, engine_facts(model->engine)->vocabulary, order, error) &&
            field_flag(body, "ignore_eos", &order->ignore_eos, error) &&
            field_flag(body, "cache_prompt", &order->use_cache, error);

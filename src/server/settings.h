@@ -9,7 +9,8 @@
 #define MIN_REPETITION_PENALTY 0.01
 #define MAX_REPETITION_PENALTY 10.0
 
-// Temperature, top-k, top-p, min-p, the penalties, logit_bias, seed, ignore_eos and cache_prompt.
+// Temperature, top-k, top-p, min-p, the penalties, logit_bias, seed, the thinking budget, ignore_eos and
+// cache_prompt.
 bool settings_read_sampling(const ServedModel *model, const Json *body, Order *order, Error *error);
 
 // A string or an array of strings, under the dialect's own `key`.

@@ -7,7 +7,7 @@
 #include "base/utf8.h"
 
 static void begin_value(Buffer *out, const char *key) {
-    if (out->length > 0 && strchr("{[ ", out->data[out->length - 1]) == NULL) {
+    if (out->length > 0 && strchr("{[ :", out->data[out->length - 1]) == NULL) {
         buffer_append_byte(out, ',');
     }
     if (key != NULL) {
@@ -104,6 +104,16 @@ void wire_integer(Buffer *out, const char *key, int64_t value) {
 void wire_real(Buffer *out, const char *key, double value) {
     begin_value(out, key);
     buffer_printf(out, "%.3f", isfinite(value) ? value : 0);
+}
+
+void wire_float(Buffer *out, const char *key, float value) {
+    begin_value(out, key);
+    // Typed clients want a point even in a whole number.
+    buffer_printf(out, value == truncf(value) ? "%.1f" : "%.9g", (double)value);
+}
+
+void wire_make_key(Buffer *out) {
+    buffer_append_byte(out, ':');
 }
 
 void wire_open_event(Buffer *out, const char *name) {

@@ -72,7 +72,7 @@ static Json *array_of(const int32_t *numbers, int count) {
 
 static void answer(const ChatTemplate *chat, const Json *request) {
     static const char *const THINKING[] = {"never", "possible", "open"};
-    static const char *const CALLS[] = {"none", "xml", "hermes", "llama"};
+    static const char *const CALLS[] = {"none", "xml", "hermes", "llama", "gemma"};
     Conversation conversation = {0};
     Prompt prompt = {0};
     Error error = {0};

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jinja2
 import openai
 import pytest
+from anthropic.types import ModelInfo
 from openai.types import Completion, Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from serving import serving
@@ -192,6 +193,8 @@ def test_models_lists_the_one_model_and_any_name_reaches_it(server):
     Model.model_validate(listed.to_dict(), strict=True)
     assert (listed.id, listed.context_length, listed.max_model_len) == ("qwen3_5", CONTEXT, CONTEXT)
     assert server.client.models.retrieve("qwen3_5") == listed
+    (info,) = server.anthropic.models.list()
+    assert ModelInfo.model_validate(info.to_dict(), strict=True).max_input_tokens == CONTEXT - 1
     with pytest.raises(openai.NotFoundError):
         server.client.models.retrieve("someone/other")
     assert server.post(CHAT, model="../llama", messages=HELLO, max_tokens=1)["model"] == "qwen3_5"
@@ -236,7 +239,9 @@ BROKEN_CALL = {"function": {"name": "read", "arguments": "{"}}
         ({"tools": [{"type": "web_search"}]}, "tools[0]: 'type' is not supported"),
         ({"tools": [{"function": {"name": "read", "strict": 1}}]}, "'strict' must be"),
         ({"tools": [TOOL], "tool_choice": "sometimes"}, "'tool_choice' must be"),
-        ({"logprobs": True}, "'logprobs' is not supported"),
+        ({"top_logprobs": 2}, "'top_logprobs' needs 'logprobs'"),
+        ({"logprobs": True, "top_logprobs": 21}, "'top_logprobs'"),
+        ({"thinking_budget": -2}, "'thinking_budget'"),
         ({"response_format": {"type": "regex"}}, "response_format: 'type' must be"),
         ({"mirostat": 2}, "'mirostat' is not supported"),
     ],

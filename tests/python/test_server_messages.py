@@ -202,6 +202,24 @@ def test_a_deferred_tool_is_described_where_it_is_found(server):
     assert_same_prompt(server, request, messages=chat, tools=[READ_FOR_CHAT])
 
 
+def test_tools_are_added_and_removed_in_place(server):
+    definition = {"name": "fetch", "input_schema": {"type": "object"}}
+    changes = [
+        {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}},
+        {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "read"}},
+        {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "read"}},
+    ]
+    said = (
+        'You can call this function: {"type":"function",'
+        '"function":{"name":"fetch","parameters":{"type":"object"}}}\n'
+        "You can no longer call this function: read\nYou can call this function: read\n"
+    )
+    request = {"tools": [READ], "messages": [*HELLO, {"role": "system", "content": changes}]}
+    assert_same_prompt(
+        server, request, messages=[*HELLO, {"role": "system", "content": said}], tools=[READ_FOR_CHAT]
+    )
+
+
 def test_usage_adds_up_to_the_count_of_tokens(server, streamed):
     request = {"model": "any", "system": f"Count {streamed}. " * 20, "messages": HELLO, "tools": [READ]}
     counted = server.anthropic.beta.messages.count_tokens(**request)
@@ -257,6 +275,7 @@ def saying(*blocks, role="user"):
         ({"thinking": {"type": "between_tools"}}, "'between_tools'"),
         ({"output_config": {"effort": "some"}}, "'effort'"),
         ({"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}, "clear_tool_uses"),
+        ({"thread": {"type": "create"}}, "'thread'"),
         ({"mcp_servers": [{}]}, "'mcp_servers'"),
     ],
 )

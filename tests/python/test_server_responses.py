@@ -272,7 +272,7 @@ def test_a_response_that_was_not_stored_cannot_be_named(server):
         ({"tools": [FILES, READ | {"name": "files__read"}]}, "two tools are named 'files__read'"),
         ({"tool_choice": {"type": "web_search"}}, "'tool_choice'"),
         ({"reasoning": {"effort": "some"}}, "'effort'"),
-        ({"include": ["message.output_text.logprobs"]}, "'include'"),
+        ({"include": "message.output_text.logprobs"}, "'include'"),
         ({"background": True}, "'background'"),
         ({"conversation": "a"}, "'conversation'"),
         ({"truncation": "auto"}, "'truncation'"),

@@ -37,6 +37,7 @@ CALLS = {
     "xml": None,
     "hermes": "<tool_call>\n" + AS_JSON.replace("KEY", "arguments") + "\n</tool_call>",
     "llama": AS_JSON.replace("KEY", "parameters"),
+    "gemma": "<|tool_call>call:{{ call.function.name }}{ {{- call.function.arguments | first }}:}",
 }
 
 
@@ -116,6 +117,10 @@ def test_forced_calls_fit_their_tools(dunlin, fixtures_dir, tmp_path, form):
         for choice, names in [
             ("required", SCHEMAS),
             ({"type": "function", "function": {"name": "read"}}, ["read"]),
+            (
+                {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": tools()[1:]}},
+                ["count"],
+            ),
         ]:
             for reply in chat(server, tool_choice=choice, **fields)["choices"]:
                 [call] = [call["function"] for call in reply["message"]["tool_calls"]]
@@ -194,6 +199,13 @@ def test_a_reply_in_json_may_call_a_tool_instead(say):
     assert say(script, tools=tools(), response_format=in_form(READ))["finish_reason"] == "tool_calls"
 
 
+def test_only_an_allowed_tool_is_called_and_text_stays_free(say):
+    script = ["Well.", "<tool_call>\n<function=", "count>\n", "</function>\n</tool_call>"]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools()[:1]}}
+    message = say(script, tools=tools(), tool_choice=choice, max_tokens=12)["message"]
+    assert (message["content"], message["tool_calls"][0]["function"]["name"]) == ("Well.", "read")
+
+
 def test_large_bounds_among_many_tools(server):
     schema = {"properties": {"file": {"properties": {"text": {"type": "string", "maxLength": 500000}}}}}
     functions = [
@@ -216,6 +228,10 @@ def test_large_bounds_among_many_tools(server):
         ({"tool_choice": "required"}, "there are no tools"),
         ({"tools": tools(), "tool_choice": {"type": "function", "function": {"name": "write"}}}, "'write'"),
         ({"tools": tools(), "tool_choice": {"type": "function"}}, "'tool_choice'"),
+        (
+            {"tools": tools(), "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{}]}},
+            "not among",
+        ),
     ],
 )
 def test_refusals(server, fields, named):

@@ -96,6 +96,10 @@ FAMILIES = {
     "qwen2_5": (QWEN, [{}], "hermes"),
     "llama3_1": (CHATS + SINGLE_CALLS, LLAMA, "llama"),
     "llama3_2": (CHATS + SINGLE_CALLS, LLAMA, "llama"),
+    "gemma4": (CHATS + SINGLE_CALLS, THINKING, "gemma"),
+    "gemma4_v5": (CHATS + SINGLE_CALLS, THINKING, "gemma"),
+    "gemma4_v10": (CHATS + SINGLE_CALLS, PRESERVING, "gemma"),
+    "gemma3": (CHATS, [{}], None),
     "llama3": (CHATS, [{}], None),
     "smollm2": (CHATS, [{}], None),
 }
@@ -171,6 +175,21 @@ def test_a_late_system_message_leaves_what_came_before(build, name):
     [prompt] = build(name, [{"messages": [*history, say("system", "A file changed.")], "tools": TOOLS}])
     before = reference(name, history, "closed", tools=TOOLS)
     assert prompt["text"].startswith(before + "<|im_start|>system\nA file changed.<|im_end|>\n")
+
+
+def test_gemma_4_reads_its_text_before_its_calls_and_is_left_to_go_on(build):
+    """Left to itself, the template puts the text after the results and closes the model's turn."""
+    history = [QUESTION, TWO_CALLS, result("noon"), result("done")]
+    quiet, thinking = build(
+        "gemma4_v10", [{"messages": history, "tools": TOOLS, "effort": e} for e in ["none", "high"]]
+    )
+    assert "<|turn>model\nBoth.<|tool_call>call:now{}<tool_call|><|tool_call>call:write{" in quiet["text"]
+    assert quiet["text"].endswith("<tool_response|>") and quiet["thinking"] == "possible"
+    assert thinking["text"].endswith("<|channel>thought\n") and thinking["thinking"] == "open"
+    first_turns = build(
+        "gemma4_v10", [{"messages": [QUESTION], "effort": effort} for effort in ["none", "high"]]
+    )
+    assert [prompt["thinking"] for prompt in first_turns] == ["never", "possible"]
 
 
 def test_llama_gets_parallel_calls_one_at_a_time(build):

@@ -12,6 +12,9 @@
 #define XML(name, arguments) "<tool_call>\n<function=" name ">\n" arguments "</function>\n</tool_call>"
 #define ARGUMENT(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 #define HERMES(object) "<tool_call>\n" object "\n</tool_call>"
+#define MARK "<|\"|>"
+#define GEMMA(arguments) "<|tool_call>call:read{" arguments "}<tool_call|>"
+#define READ_GEMMA GEMMA("path:" MARK "a" MARK)
 #define READ_XML XML("read", ARGUMENT("path", "a"))
 #define READ_JSON "{\"name\": \"read\", \"arguments\": {\"path\":\"a\"}}"
 #define READ_EVENTS "[call]read[arguments]{\"path\":\"a\"}[end]"
@@ -120,13 +123,15 @@ static void check(const Case *cases, size_t count, bool finishes) {
 }
 
 // clang-format off
-#define RAW {THINKING_NEVER, CALL_FORM_NONE}
-#define MAY_THINK {THINKING_POSSIBLE, CALL_FORM_NONE}
-#define THINKS_XML {THINKING_OPEN, CALL_FORM_XML}
-#define THINKS_HERMES {THINKING_OPEN, CALL_FORM_HERMES}
-#define IN_XML {THINKING_NEVER, CALL_FORM_XML}
-#define IN_HERMES {THINKING_NEVER, CALL_FORM_HERMES}
-#define IN_LLAMA {THINKING_NEVER, CALL_FORM_LLAMA}
+#define RAW {THINKING_NEVER, CALL_FORM_NONE, STYLE_THINK}
+#define MAY_THINK {THINKING_POSSIBLE, CALL_FORM_NONE, STYLE_THINK}
+#define THINKS_XML {THINKING_OPEN, CALL_FORM_XML, STYLE_THINK}
+#define THINKS_HERMES {THINKING_OPEN, CALL_FORM_HERMES, STYLE_THINK}
+#define IN_XML {THINKING_NEVER, CALL_FORM_XML, STYLE_THINK}
+#define IN_HERMES {THINKING_NEVER, CALL_FORM_HERMES, STYLE_THINK}
+#define IN_LLAMA {THINKING_NEVER, CALL_FORM_LLAMA, STYLE_THINK}
+#define IN_GEMMA {THINKING_POSSIBLE, CALL_FORM_GEMMA, STYLE_CHANNEL}
+#define THINKS_GEMMA {THINKING_OPEN, CALL_FORM_GEMMA, STYLE_CHANNEL}
 
 static const Case TEXT_CASES[] = {
     {RAW, "", "", {0}},
@@ -202,6 +207,29 @@ static const Case JSON_CASES[] = {
     {IN_LLAMA, "Like " READ_JSON, "[text]Like " READ_JSON, {0}},
 };
 
+static const Case GEMMA_CASES[] = {
+    {IN_GEMMA, "<|channel>thought\na <b>\n<channel|>c", "[thinking]a <b>[text]c", {0}},
+    {IN_GEMMA, "<|channel>thought\n<channel|>c", "[text]c", {0}},
+    {IN_GEMMA, "<|channel>\n<channel|>c", "[text]c", {0}},
+    {IN_GEMMA, "<think>a</think>" READ_XML, "[text]<think>a</think>" READ_XML, {0}},
+    {THINKS_GEMMA, "thought of it<channel|>" READ_GEMMA, "[thinking]thought of it" READ_EVENTS, {0}},
+    {THINKS_GEMMA, "a\n" READ_GEMMA, "[thinking]a" READ_EVENTS, {0}},
+    {THINKS_GEMMA, READ_GEMMA " or not<channel|>b", "[thinking]" READ_GEMMA " or not[text]b", {0}},
+    {IN_GEMMA, "Sure. " READ_GEMMA READ_GEMMA, "[text]Sure." READ_EVENTS READ_EVENTS, {0}},
+    {IN_GEMMA, GEMMA(""), "[call]read[arguments]{}[end]", {0}},
+    {IN_GEMMA, GEMMA("path:" MARK " \"a\\\n}<tool_call|><|" MARK),
+     "[call]read[arguments]{\"path\":\" \\\"a\\\\\\n}<tool_call|><|\"}[end]", {0}},
+    {IN_GEMMA, GEMMA("all:true,count:-1.5e3,note:None,range:{path:7,to b:[1,{x:null},[]," MARK MARK "]}"),
+     "[call]read[arguments]{\"all\":true,\"count\":-1.5e3,\"note\":null,"
+     "\"range\":{\"path\":7,\"to b\":[1,{\"x\":null},[],\"\"]}}[end]", {0}},
+    {IN_GEMMA, GEMMA(" path : 12 , " MARK "a:b" MARK ": \"c\\\", }\" "),
+     "[call]read[arguments]{\"path\":\"12\",\"a:b\":\"c\\\", }\"}[end]", {0}},
+    {IN_GEMMA, GEMMA("path:,") "b", "[call]read[arguments]{\"path\":,}[text]b", {0}},
+    {IN_GEMMA, GEMMA("range:[1") "b", "[call]read[arguments]{\"range\":[1}[text]b", {0}},
+    {IN_GEMMA, "<|tool_call>call:read{path:" MARK "ab", "[call]read[arguments]{\"path\":\"ab", {0}},
+    {IN_GEMMA, "<|tool_call>call:read{count:12", "[call]read[arguments]{\"count\":", {0}},
+};
+
 // What has come out before the reply ends.
 static const Case UNFINISHED_CASES[] = {
     {RAW, "a \xe6\x97", "[text]a ", {0}},
@@ -219,6 +247,7 @@ static const char *const FRAGMENTS[] = {
     "</function>", "<parameter=path>\n", "<parameter=count>", "\n</parameter>\n", "</parameter>",
     (READ_XML), (HERMES(READ_JSON)), READ_JSON, "{\"name\": \"read\"", ", \"arguments\": {", "\"a\": ",
     "<|python_tag|>", "\n", " ", "<", "{", "}", "[", "]", "\"", "\\", ",", ";", "1", "None", "word",
+    "<|channel>", "thought", "<channel|>", "<|tool_call>call:read{", "<tool_call|>", MARK, "path:", (READ_GEMMA),
     "EN", "D", "é", "🙂", "\xe6", "\x97",
 };
 // clang-format on
@@ -236,6 +265,11 @@ static void test_calls_in_xml(void **state) {
 static void test_calls_in_json(void **state) {
     (void)state;
     check(JSON_CASES, COUNT_OF(JSON_CASES), true);
+}
+
+static void test_thoughts_and_calls_of_gemma(void **state) {
+    (void)state;
+    check(GEMMA_CASES, COUNT_OF(GEMMA_CASES), true);
 }
 
 static void test_only_what_is_unsure_is_held_back(void **state) {
@@ -273,7 +307,8 @@ static void test_any_split_gives_the_same_events(void **state) {
         if (random_below(&random, 4) == 0) {
             buffer_truncate(&reply, (size_t)random_below(&random, (int)reply.length));
         }
-        Case one = {.form = {(ThinkingForm)random_below(&random, 3), (CallForm)random_below(&random, 4)},
+        Case one = {.form = {(ThinkingForm)random_below(&random, 3), (CallForm)random_below(&random, 5),
+                             (ThinkingStyle)random_below(&random, 2)},
                     .reply = buffer_text(&reply),
                     .stops = {random_below(&random, 3) == 0 ? "END" : NULL, "\n\n", "é🙂"}};
         char *whole = parse(&one, &random, 0, true);
@@ -291,6 +326,7 @@ int main(void) {
         cmocka_unit_test(test_text_thinking_and_stops),
         cmocka_unit_test(test_calls_in_xml),
         cmocka_unit_test(test_calls_in_json),
+        cmocka_unit_test(test_thoughts_and_calls_of_gemma),
         cmocka_unit_test(test_only_what_is_unsure_is_held_back),
         cmocka_unit_test(test_a_flood_of_white_space_is_kept_or_dropped_whole),
         cmocka_unit_test(test_any_split_gives_the_same_events),

@@ -32,6 +32,7 @@ typedef struct Compiler {
     const Json *root;
     Json *known; // the term of each set of parts that has been met
     Term gap;
+    bool marked;                        // strings and keys are written as in SCHEMA_MARKED
     const char *path[SCHEMA_MAX_DEPTH]; // names of properties, for refusals
     int path_length;
     int depth;
@@ -53,6 +54,10 @@ void compiler_counts(Compiler *compiler, const Parts *parts, const char *low, co
 void parts_add(Compiler *compiler, Parts *parts, const char *keyword, const Json *schema);
 
 Term compile_parts(Compiler *compiler, const Parts *parts, Spelling spelling);
+
+// The ways to write a string, or a key, whose contents are in `contents`.
+Term spell_string(Compiler *compiler, Term contents);
+Term spell_key(Compiler *compiler, Term contents);
 
 // The values of one type that satisfy the parts' own keywords.
 Term compile_text(Compiler *compiler, const Parts *parts);

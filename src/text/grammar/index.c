@@ -52,7 +52,9 @@ void token_index_free(TokenIndex *index) {
 
 bool token_is_text(const TokenIndex *index, int32_t token) {
     // Replies are parsed by these, and some vocabularies mark them as special.
-    static const char *const TAGS[] = {"<think>", "</think>", "<tool_call>", "</tool_call>"};
+    static const char *const TAGS[] = {"<think>",      "</think>",     "<tool_call>",
+                                       "</tool_call>", "<|channel>",   "<channel|>",
+                                       "<|tool_call>", "<tool_call|>", "<|\"|>"};
     size_t length = 0;
     const char *bytes = tokenizer_bytes(index->tokenizer, token, &length);
     bool is_text = !tokenizer_is_special(index->tokenizer, token);

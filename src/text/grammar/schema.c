@@ -258,7 +258,7 @@ static Term compile_types(Compiler *compiler, const Parts *parts, Spelling spell
     choice_push(grammar, types & TYPE_OBJECT ? compile_object(compiler, parts, spelling == SPELL_PARAMETERS)
                                              : TERM_NEVER);
     Term others = term_both(grammar, left.others, choice_close(grammar, mark));
-    return term_either(grammar, others, spelling == SPELL_BARE ? text : term_quoted(grammar, text));
+    return term_either(grammar, others, spelling == SPELL_BARE ? text : spell_string(compiler, text));
 }
 
 // ---- Choices ----
@@ -363,11 +363,16 @@ Term compile_parts(Compiler *compiler, const Parts *parts, Spelling spelling) {
 
 bool schema_compile(Grammar *grammar, const Json *schema, SchemaForm form, Term *term, Error *error) {
     static const Spelling SPELLINGS[] = {
-        [SCHEMA_VALUE] = SPELL_JSON, [SCHEMA_OBJECT] = SPELL_OBJECT, [SCHEMA_PARAMETERS] = SPELL_PARAMETERS};
+        [SCHEMA_VALUE] = SPELL_JSON,
+        [SCHEMA_OBJECT] = SPELL_OBJECT,
+        [SCHEMA_PARAMETERS] = SPELL_PARAMETERS,
+        [SCHEMA_MARKED] = SPELL_OBJECT,
+    };
     Compiler compiler = {.grammar = grammar,
                          .root = schema,
                          .known = json_object_new_object(),
-                         .gap = term_gap(grammar),
+                         .gap = form == SCHEMA_MARKED ? TERM_EMPTY : term_gap(grammar),
+                         .marked = form == SCHEMA_MARKED,
                          .error = error};
     if (compiler.known == NULL) {
         return error_out_of_memory(error);

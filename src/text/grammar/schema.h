@@ -5,11 +5,14 @@
 #include "base/json.h"
 #include "text/grammar/term.h"
 
+#define STRING_MARK "<|\"|>"
+
 typedef enum SchemaForm {
     SCHEMA_VALUE,      // any JSON value
     SCHEMA_OBJECT,     // a JSON object, whatever else the schema allows
     SCHEMA_PARAMETERS, // an object's members as lines: <parameter=KEY>, the value with a string bare,
                        // </parameter>
+    SCHEMA_MARKED,     // an object with bare keys, no white space, and strings unescaped between STRING_MARKs
 } SchemaForm;
 
 // A NULL schema allows anything. A refusal names the keyword and the property; a schema that nothing

@@ -130,7 +130,7 @@ static Term compile_member(Compiler *compiler, const Parts *parts, const char *n
     Term gap = compiler->gap;
     Term member = as_parameter
                       ? compile_parameter(compiler, key, &value)
-                      : term_sequence(grammar, term_quoted(grammar, key), gap, term_text(grammar, ":"), gap,
+                      : term_sequence(grammar, spell_key(compiler, key), gap, term_text(grammar, ":"), gap,
                                       compile_parts(compiler, &value, SPELL_JSON), gap);
     compiler->path_length--;
     return member;

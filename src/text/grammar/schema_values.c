@@ -12,6 +12,31 @@ enum {
     MAX_DIVISOR = 1000
 };
 
+Term spell_string(Compiler *compiler, Term contents) {
+    Grammar *grammar = compiler->grammar;
+    if (!compiler->marked) {
+        return term_quoted(grammar, contents);
+    }
+    Term mark = term_text(grammar, STRING_MARK);
+    return term_sequence(grammar, mark, term_except(grammar, contents, term_holding(grammar, STRING_MARK)),
+                         mark);
+}
+
+Term spell_key(Compiler *compiler, Term contents) {
+    Grammar *grammar = compiler->grammar;
+    if (!compiler->marked) {
+        return term_quoted(grammar, contents);
+    }
+    size_t mark = choice_open(grammar);
+    choice_push(grammar, term_range(grammar, 0, ' '));
+    for (const char *sign = "{}[],:\"<"; *sign != '\0'; sign++) {
+        choice_push(grammar, term_range(grammar, *sign, *sign));
+    }
+    Term bare =
+        term_repeat(grammar, term_other_characters(grammar, choice_close(grammar, mark)), 1, UNBOUNDED);
+    return term_either(grammar, term_both(grammar, contents, bare), spell_string(compiler, contents));
+}
+
 Term compile_text(Compiler *compiler, const Parts *parts) {
     Grammar *grammar = compiler->grammar;
     Term text = TERM_ANYTHING;
@@ -164,7 +189,7 @@ static Term constant_object(Compiler *compiler, Json *object) {
     }
     struct json_object_iter entry;
     json_object_object_foreachC(object, entry) {
-        Term member = term_sequence(grammar, term_quoted(grammar, term_text(grammar, entry.key)), gap,
+        Term member = term_sequence(grammar, spell_key(compiler, term_text(grammar, entry.key)), gap,
                                     term_text(grammar, ":"), gap, compile_constant(compiler, entry.val), gap);
         members[shape.member_count++] = (ShapeMember){member, true};
     }
@@ -181,8 +206,8 @@ Term compile_constant(Compiler *compiler, Json *value) {
     case json_type_boolean:
         return term_text(grammar, json_object_get_boolean(value) ? "true" : "false");
     case json_type_string:
-        return term_quoted(grammar, term_bytes(grammar, json_object_get_string(value),
-                                               (size_t)json_object_get_string_len(value)));
+        return spell_string(compiler, term_bytes(grammar, json_object_get_string(value),
+                                                 (size_t)json_object_get_string_len(value)));
     case json_type_array:
         return constant_array(compiler, value);
     case json_type_object:
