@@ -69,8 +69,9 @@ static bool set_cutoff(Order *order, const Tokenizer *tokenizer, Error *error) {
     const ThinkingTags *tags = reply_thinking_tags(form);
     int32_t opener = tokenizer_find(tokenizer, tags->open);
     int32_t closer = tokenizer_find(tokenizer, tags->close);
-    if (!order->settings.has_budget || form.thinking == THINKING_NEVER || opener == TOKEN_NONE ||
-        closer == TOKEN_NONE) {
+    bool thinks =
+        form.thinking == THINKING_OPEN || (form.thinking == THINKING_POSSIBLE && opener != TOKEN_NONE);
+    if (!order->settings.has_budget || !thinks || closer == TOKEN_NONE) {
         return true;
     }
     bool encoded = tokenizer_encode(tokenizer, tags->closing, strlen(tags->closing), (EncodeOptions){0},
