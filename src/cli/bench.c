@@ -30,7 +30,7 @@ static const struct {
     int usual_count;
 } KINDS[] = {
     [TEST_DECODE] = {"decode", 128},   [TEST_PROMPT] = {"prompt", 512},  [TEST_CHECK] = {"check", 8},
-    [TEST_PARALLEL] = {"parallel", 4}, [TEST_CACHED] = {"cached", 4096},
+    [TEST_PARALLEL] = {"parallel", 4}, [TEST_CACHED] = {"cached", 4096}, [TEST_CYCLE] = {"cycle", 5},
 };
 
 typedef struct Result {
@@ -76,9 +76,10 @@ static bool parse_test(const char *word, Result *result, Error *error) {
             return true;
         }
     }
-    return error_set(error, ERROR_INVALID,
-                     "'%s' is not a test: write decode, prompt, check, parallel or cached, then [:N][@DEPTH]",
-                     word);
+    return error_set(
+        error, ERROR_INVALID,
+        "'%s' is not a test: write decode, prompt, check, cycle, parallel or cached, then [:N][@DEPTH]",
+        word);
 }
 
 static bool parse_tests(Operands *operands, Result *results, int *count, Error *error) {
@@ -123,6 +124,9 @@ static void print_heading(const EngineFacts *facts, double load_seconds) {
     printf("%s: %s, %.2fB parameters in %.2f GB, loaded in %.2f s\n%s\n", facts->name, facts->family,
            (double)facts->parameter_count / 1e9, (double)facts->weight_size / 1e9, load_seconds,
            facts->backend);
+    if (strcmp(facts->drafter, "none") != 0) {
+        printf("Cycles are those of the %s, and their tokens are assumed to be kept.\n", facts->drafter);
+    }
     if (facts->seeded) {
         printf("The weights are seeded, not trained: these are the speeds of the model's shape.\n");
     }
@@ -173,6 +177,7 @@ static bool print_json(const EngineFacts *facts, double load_seconds, const Resu
                  json_adopt(report, "family", json_object_new_string(facts->family)) &&
                  json_adopt(report, "seeded", json_object_new_boolean(facts->seeded)) &&
                  json_adopt(report, "backend", json_object_new_string(facts->backend)) &&
+                 json_adopt(report, "drafter", json_object_new_string(facts->drafter)) &&
                  json_adopt(report, "parameters", json_object_new_int64((int64_t)facts->parameter_count)) &&
                  json_adopt(report, "weight_bytes", json_object_new_int64((int64_t)facts->weight_size)) &&
                  json_adopt(report, "peak_host_bytes", json_object_new_int64(peak_memory())) &&
@@ -192,6 +197,18 @@ static bool print_json(const EngineFacts *facts, double load_seconds, const Resu
 
 // ---- The verb ----
 
+// A draft is loaded only to time its cycle, and then all of its guesses are checked and none of lookup's.
+static DraftOptions draft_for(DraftOptions wish, const Result *results, int count) {
+    for (int index = 0; index < count; index++) {
+        if (results[index].test.kind == TEST_CYCLE) {
+            wish.lookup = false;
+            wish.checks_all = true;
+            return wish;
+        }
+    }
+    return (DraftOptions){0};
+}
+
 static bool run_bench(void *untyped, Operands *operands, Error *error) {
     BenchOptions *options = untyped;
     if (operands->count > 0 && compare_names_server(operands->words[0])) {
@@ -210,8 +227,7 @@ static bool run_bench(void *untyped, Operands *operands, Error *error) {
     }
     // Made-up prompts would push the user's own off the disk.
     options->model.max_cache_disk = (OptionalNumber){.given = true, .value = 0};
-    // Replies to them repeat themselves, so guesses would flatter the figures.
-    options->model.draft = (DraftOptions){0};
+    options->model.draft = draft_for(options->model.draft, results, count);
     double start = clock_seconds();
     Engine *engine = model_open(&options->model, error);
     if (engine == NULL) {
@@ -238,7 +254,7 @@ static bool run_bench(void *untyped, Operands *operands, Error *error) {
 static const Flag bench_flags[] = {
     {"--rounds", "N", "times to run each test, after a warm-up; the median counts", flag_read_int,
      .offset = offsetof(BenchOptions, rounds), .initial = "3", .minimum = 1, .maximum = MOST_ROUNDS},
-    {"--steps", "N", "steps in a round of check or parallel", flag_read_int,
+    {"--steps", "N", "steps in a round of check, cycle or parallel", flag_read_int,
      .offset = offsetof(BenchOptions, steps), .initial = "32", .minimum = 1, .maximum = MOST_TOKENS},
     {"--greedy", NULL, "take the likeliest token, in place of the model's own sampling", flag_read_switch,
      .offset = offsetof(BenchOptions, greedy)},
@@ -262,6 +278,7 @@ const Verb bench_verb = {
                 "  dunlin bench MODEL decode:64@8K     64 tokens after 8,192; any test takes an @DEPTH\n"
                 "  dunlin bench MODEL prompt:4K        reading a new prompt\n"
                 "  dunlin bench MODEL check:8          a step of 8 generated rows, as a draft's check is\n"
+                "  dunlin bench MODEL cycle:5          a draft and its check, as if 5 tokens came of each\n"
                 "  dunlin bench MODEL parallel:4       4 replies at once\n"
                 "  dunlin bench MODEL cached:32K       the first token of a prompt that was read before\n"
                 "  dunlin bench dunlin=http://127.0.0.1:8080 ollama=http://127.0.0.1:11434#qwen3.8:27b\n",

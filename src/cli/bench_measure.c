@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -26,7 +27,7 @@ struct Trial {
     Engine *engine;
     Lane *lanes;
     int lane_count;
-    int steps; // to time; 0 if the ending's own timings will do
+    int steps; // to time, each of one token; 0 if the ending's own timings will do
 
     pthread_mutex_t lock; // guards the lanes and the rest
     pthread_cond_t ended;
@@ -124,6 +125,8 @@ static Request make_request(const BenchTest *test, const BenchSettings *settings
         .sampling = settings->sampling,
         .max_tokens = -1,
         .ignore_eos = true,
+        // Replies to made-up prompts repeat themselves, so guesses would flatter the figures.
+        .unguessed = test->kind != TEST_CYCLE,
     };
     if (test->kind == TEST_PROMPT || test->kind == TEST_CACHED) {
         request.token_count = test->depth + test->count;
@@ -132,6 +135,8 @@ static Request make_request(const BenchTest *test, const BenchSettings *settings
     } else if (test->kind == TEST_CHECK) {
         request.max_tokens = steps + 1;
         request.rehearsal_rows = test->count;
+    } else if (test->kind == TEST_CYCLE) {
+        request.assumed_tokens = test->count;
     }
     return request;
 }
@@ -148,6 +153,13 @@ static bool read_trial(const Trial *trial, const BenchTest *test, Measurement *m
         break;
     case TEST_CHECK:
         *measurement = (Measurement){timings->predicted_ms / 1000, steps * test->count, steps};
+        break;
+    case TEST_CYCLE:
+        *measurement = (Measurement){trial->seconds, trial->steps, trial->steps / test->count};
+        if (trial->seconds > 0 && timings->draft_n_accepted < measurement->steps * (test->count - 1)) {
+            return error_set(error, ERROR_INVALID, "the %s does not guess that far",
+                             engine_facts(trial->engine)->drafter);
+        }
         break;
     case TEST_DECODE:
     case TEST_PARALLEL:
@@ -170,6 +182,12 @@ bool bench_measure(Engine *engine, const BenchTest *test, const BenchSettings *s
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .ended = PTHREAD_COND_INITIALIZER,
     };
+    if (test->kind == TEST_CYCLE && strcmp(engine_facts(engine)->drafter, "none") == 0) {
+        return error_set(error, ERROR_INVALID, "it needs a draft or an MTP head: see --draft");
+    }
+    if (test->kind == TEST_CYCLE) {
+        trial.steps = steps * test->count;
+    }
     if (trial.lane_count > engine_facts(engine)->sequences) {
         return error_set(error, ERROR_MEMORY, "only %d sequences can run at once",
                          engine_facts(engine)->sequences);

@@ -8,6 +8,7 @@ typedef enum TestKind {
     TEST_DECODE,   // `count` tokens of one reply
     TEST_PROMPT,   // a prompt of `count` new tokens
     TEST_CHECK,    // steps of `count` generated rows of one sequence, each with its logits
+    TEST_CYCLE,    // a draft, its check at full width, and `count` tokens kept, whether they are right or not
     TEST_PARALLEL, // steps of `count` replies at once
     TEST_CACHED,   // the first token of a prompt of `count` tokens that was read before
 } TestKind;
@@ -20,7 +21,7 @@ typedef struct BenchTest {
 
 typedef struct BenchSettings {
     SamplingSettings sampling;
-    int steps; // timed in each round of TEST_CHECK and TEST_PARALLEL
+    int steps; // timed in each round of TEST_CHECK, TEST_CYCLE and TEST_PARALLEL
 } BenchSettings;
 
 typedef struct Measurement {

@@ -26,7 +26,7 @@ static Engine *open_engine(const char *path, const char *draft_path, const Model
         .threads = options->threads,
         .quant = options->quant,
         .kv_format = options->kv_format,
-        .draft = {.lookup = options->draft.lookup, .model = draft_path},
+        .draft = options->draft,
         .max_context = (int)options->max_context,
         .max_memory = options->max_memory,
         .memory_taken = options->memory_taken,
@@ -39,6 +39,7 @@ static Engine *open_engine(const char *path, const char *draft_path, const Model
         .logger = terminal_logger(),
         .check_files = check_template,
     };
+    engine_options.draft.model = draft_path;
     Engine *engine = engine_open(path, &engine_options, error);
     free(cache_folder);
     return engine;
@@ -61,6 +62,9 @@ Engine *model_open(const ModelOptions *options, Error *error) {
         return NULL;
     }
     char *path = cli_locate_model(options->name, &device, options->force, error);
+    if (path != NULL && draft == NULL && options->draft.optional) {
+        draft_path = cli_locate_draft(options->name);
+    }
     Engine *engine = path != NULL ? open_engine(path, draft_path, options, error) : NULL;
     free(path);
     free(draft_path);

@@ -34,12 +34,13 @@ static bool read_kv_format(const Flag *flag, const char *text, void *target, Err
 
 static bool read_draft(const Flag *flag, const char *text, void *target, Error *error) {
     (void)flag;
-    if (strcmp(text, "mtp") == 0) {
-        return error_set(error, ERROR_UNSUPPORTED, "Dunlin does not run MTP heads");
-    }
+    (void)error;
     bool off = strcmp(text, "off") == 0;
-    bool names_model = !off && strcmp(text, "auto") != 0 && strcmp(text, "lookup") != 0;
-    *(DraftOptions *)target = (DraftOptions){.lookup = !off, .model = names_model ? text : NULL};
+    bool automatic = strcmp(text, "auto") == 0;
+    bool mtp = automatic || strcmp(text, "mtp") == 0;
+    bool names_model = !off && !mtp && strcmp(text, "lookup") != 0;
+    *(DraftOptions *)target =
+        (DraftOptions){.lookup = !off, .model = names_model ? text : NULL, .mtp = mtp, .optional = automatic};
     return true;
 }
 
@@ -67,7 +68,7 @@ const Flag engine_flags[] = {
      .offset = offsetof(ModelOptions, quant), .initial = "auto"},
     {"--kv-format", "auto|f16|int8", "how keys and values are stored", read_kv_format,
      .offset = offsetof(ModelOptions, kv_format), .initial = "auto"},
-    {"--draft", "auto|off|lookup|MODEL", "who guesses ahead, which changes no reply", read_draft,
+    {"--draft", "auto|off|lookup|mtp|MODEL", "who guesses ahead, which changes no reply", read_draft,
      .offset = offsetof(ModelOptions, draft), .initial = "auto"},
     {"--max-context", "SIZE", "the most tokens in a prompt and its reply (default: what fits)",
      flag_read_size, .offset = offsetof(ModelOptions, max_context), .minimum = 2, .maximum = 1 << 30},

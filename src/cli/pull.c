@@ -6,9 +6,11 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/numbers.h"
 #include "cli/terminal.h"
 #include "hub/hub.h"
+#include "hub/name.h"
 
 enum {
     BAR_CELLS = 30
@@ -95,30 +97,46 @@ static void show_notice(void *context, const char *line) {
     (void)fprintf(stderr, "dunlin: %s\n", line);
 }
 
-static char *resolve(const char *name, const Device *device, bool force, bool refresh, Error *error) {
+static char *resolve(const char *name, HubOptions options, Error *error) {
     Meter meter = {.name = name, .on_terminal = isatty(STDERR_FILENO)};
-    HubOptions options = {
-        .memory = device->memory,
-        .force = force,
-        .refresh = refresh,
-        .context = &meter,
-        .on_progress = show_progress,
-        .on_notice = show_notice,
-    };
+    options.context = &meter;
+    options.on_progress = show_progress;
+    options.on_notice = show_notice;
     char *path = hub_resolve(name, &options, error);
     close_line(&meter);
     return path;
 }
 
 char *cli_locate_model(const char *name, const Device *device, bool force, Error *error) {
-    return resolve(name, device, force, false, error);
+    return resolve(name, (HubOptions){.memory = device->memory, .force = force}, error);
 }
 
-bool cli_pull(const char *name, const Device *device, bool force, Error *error) {
-    char *path = resolve(name, device, force, true, error);
+// Whoever names a file expects no download.
+static char *resolve_draft(const char *model, bool refresh) {
+    const char *name = hub_name_draft(model);
+    if (name == NULL) {
+        return NULL;
+    }
+    Error error;
+    char *path = resolve(
+        name, (HubOptions){.refresh = refresh, .on_disk_only = !refresh && path_exists(model)}, &error);
+    if (path == NULL) {
+        terminal_say("going on without the model's draft: %s", error.message);
+    }
+    return path;
+}
+
+char *cli_locate_draft(const char *model) {
+    return resolve_draft(model, false);
+}
+
+bool cli_pull(const char *name, const Device *device, bool force, bool with_draft, Error *error) {
+    char *path =
+        resolve(name, (HubOptions){.memory = device->memory, .force = force, .refresh = true}, error);
     if (path == NULL) {
         return false;
     }
+    free(with_draft ? resolve_draft(name, true) : NULL);
     printf("%s\n", path);
     free(path);
     return true;

@@ -21,6 +21,7 @@ bool batch_init(Batch *batch, const Runtime *runtime, Error *error) {
     batch->members = memory_allocate((size_t)limits.runs, sizeof(Member), error);
     batch->runs = memory_allocate((size_t)limits.runs, sizeof(Run), error);
     batch->tokens = memory_allocate((size_t)limits.rows, sizeof(int32_t), error);
+    batch->followers = memory_allocate((size_t)limits.rows, sizeof(int32_t), error);
     batch->positions = memory_allocate((size_t)limits.rows, sizeof(Position), error);
     batch->outputs = memory_allocate((size_t)limits.outputs, sizeof(int32_t), error);
     batch->samplings = memory_allocate((size_t)limits.outputs, sizeof(Sampling), error);
@@ -30,14 +31,15 @@ bool batch_init(Batch *batch, const Runtime *runtime, Error *error) {
     batch->logits = memory_allocate((size_t)runtime->description.vocabulary, sizeof(float), error);
     return batch->logprobs != NULL && batch->logits != NULL && batch->changes != NULL &&
            batch->members != NULL && batch->runs != NULL && batch->tokens != NULL &&
-           batch->positions != NULL && batch->outputs != NULL && batch->samplings != NULL &&
-           batch->drawn != NULL;
+           batch->followers != NULL && batch->positions != NULL && batch->outputs != NULL &&
+           batch->samplings != NULL && batch->drawn != NULL;
 }
 
 void batch_free(Batch *batch) {
     free(batch->members);
     free(batch->runs);
     free(batch->tokens);
+    free(batch->followers);
     free(batch->positions);
     free(batch->outputs);
     free(batch->samplings);
@@ -269,6 +271,23 @@ static bool settle_output(Batch *batch, Sequence *sequence, int output, Model *m
     return true;
 }
 
+// A row that drew a token is followed by that one, and any other by the next of its sequence. Token 0
+// stands in where there is none.
+static void find_followers(Batch *batch) {
+    const Step *step = &batch->step;
+    int32_t *follower = batch->followers;
+    for (int index = 0; index < step->run_count; index++) {
+        const Sequence *sequence = batch->members[index].sequence;
+        for (int row = 0; row < step->runs[index].row_count; row++) {
+            *follower++ =
+                max_int(sequence->tokens[min_int(sequence->done + row + 1, sequence->length - 1)], 0);
+        }
+    }
+    for (int output = 0; output < step->output_count; output++) {
+        batch->followers[step->outputs[output]] = max_int(batch->drawn[output], 0);
+    }
+}
+
 bool batch_settle(Batch *batch, Model *model, Error *error) {
     const Step *step = &batch->step;
     int end = 0; // of a run's rows
@@ -277,12 +296,18 @@ bool batch_settle(Batch *batch, Model *model, Error *error) {
         end += step->runs[index].row_count;
         bool kept = member->output >= 0;
         for (int output = member->output; kept && batch->drawn[output] >= 0; output++) {
+            int next_row = step->outputs[output] + 1;
+            int assumed = member->sequence->request.assumed_tokens;
+            if (assumed > 0 && next_row < end) {
+                bool right = output - member->output + 1 < assumed;
+                batch->drawn[output] = right ? step->tokens[next_row] : step->tokens[next_row] == 0;
+            }
             if (!settle_output(batch, member->sequence, output, model, error)) {
                 return false;
             }
-            int next_row = step->outputs[output] + 1;
             kept = next_row < end && step->tokens[next_row] == batch->drawn[output];
         }
     }
+    find_followers(batch);
     return true;
 }

@@ -23,6 +23,7 @@ typedef struct Batch {
     int32_t *outputs;
     Sampling *samplings;
     int32_t *drawn;       // for the step's tokens
+    int32_t *followers;   // [row]: the token after it, for drafters
     Logprobs *logprobs;   // likewise, where a request asks
     float *logits;        // one row, in passing
     LogitChange *changes; // for the rows of guesses, which each have a list of their own
@@ -47,5 +48,5 @@ void batch_fill(Batch *batch, const SequenceQueue *running, const Pace *pace);
 void batch_fill_head(Batch *batch, Sequence *sequence, const float *row);
 
 // After the step, for each token that will be delivered: applies the request's cutoff to `drawn`, and fills
-// `logprobs`. False if the device failed.
+// `logprobs`. Fills `followers` too. False if the device failed.
 bool batch_settle(Batch *batch, Model *model, Error *error);

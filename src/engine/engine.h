@@ -24,7 +24,9 @@ typedef struct Logger {
 // Who guesses ahead. Zeroed, nobody does.
 typedef struct DraftOptions {
     bool lookup;
-    const char *model; // NULL, or the path of a small model with the same vocabulary
+    const char *model; // NULL, or the path of a DFlash draft, an MTP head, or a small model
+    bool mtp;          // the model's own head, unless `model` guesses
+    bool optional;     // a draft or a head that is missing, unsuited or too large is done without
     Drafter *drafter;  // for tests, in place of `model`: borrowed for the engine's life
     bool checks_all;   // for tests: every guess that fits the step is checked, whether it pays or not
 } DraftOptions;
@@ -60,6 +62,7 @@ typedef struct EngineFacts {
     const char *family;  // "qwen3_5", "llama"
     const char *backend; // for people: "cpu (AVX2, 8 threads)"
     const char *notice;  // empty, or why a GPU stays unused; the user must be told
+    const char *drafter; // for people: what guesses beside lookup; "none" if nothing does
     const char *budget;  // for people: how the memory is shared out, on one line
     int context;         // the most tokens of a prompt and its reply together
     int vocabulary;      // token ids are below this

@@ -78,6 +78,7 @@ EngineFacts facts_gather(const Runtime *runtime) {
         .family = description->family,
         .backend = runtime->backend->name,
         .notice = runtime->device.notice,
+        .drafter = draft_kind_name(runtime->draft.kind),
         .budget = runtime->plan.summary,
         .context = runtime->plan.context,
         .vocabulary = description->vocabulary,

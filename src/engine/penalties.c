@@ -111,3 +111,11 @@ void penalties_retreat(Penalties *penalties, const int32_t *tokens, int count, i
         penalties->places[penalties->changes[--penalties->change_count].token] = 0;
     }
 }
+
+float penalties_apply(const Penalties *penalties, int32_t token, float logit) {
+    if (penalties->places == NULL || penalties->places[token] == 0) {
+        return logit;
+    }
+    LogitChange change = penalties->changes[penalties->places[token] - 1];
+    return (logit > 0 ? logit / change.repetition : logit * change.repetition) + change.bias;
+}

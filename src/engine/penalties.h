@@ -25,6 +25,9 @@ bool penalties_init(Penalties *penalties, const Request *request, const Tokenize
                     int reply_length, Error *error);
 void penalties_free(Penalties *penalties);
 
+// What the list makes of one token's logit.
+float penalties_apply(const Penalties *penalties, int32_t token, float logit);
+
 // The last of the sequence's `count` tokens has just been drawn.
 void penalties_advance(Penalties *penalties, const int32_t *tokens, int count);
 

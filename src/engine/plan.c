@@ -129,6 +129,7 @@ bool plan_memory(const PlanInput *wishes, MemoryPlan *plan, Error *error) {
     if (planned_size(input, plan) + input->draft > budget) {
         granted.draft = 0;
     }
+    plan->has_draft_room = granted.draft > 0;
     summarize(input, budget, plan);
     if (plan->size > budget) {
         return error_set(error, ERROR_MEMORY, "the model does not fit%s: it needs at least %s",

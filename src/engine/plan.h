@@ -30,6 +30,7 @@ typedef struct MemoryPlan {
     int slot_count; // sequences that run at once
     int page_count; // at least enough for one sequence to fill the context
     int snapshot_count;
+    bool has_draft_room;
     size_t size;       // all that the plan takes of the budget
     char summary[320]; // for people
 } MemoryPlan;

@@ -137,6 +137,10 @@ typedef struct Request {
     // For benchmarks. After the first token, each step checks this many rows as it would a draft's and keeps
     // none. It counts as a token, but delivers none.
     int rehearsal_rows;
+    // For benchmarks too. Each check yields this many tokens, whether its guesses were right or not, and has
+    // 7 guesses unless that takes more.
+    int assumed_tokens;
+    bool unguessed; // no drafter is asked
     Listener listener;
 } Request;
 

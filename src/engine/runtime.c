@@ -6,9 +6,9 @@
 #include "backend/cpu/cpu.h"
 #include "base/file.h"
 #include "base/numbers.h"
-#include "engine/draft/small_model.h"
 #include "engine/embedder/loading.h"
 #include "engine/penalties.h"
+#include "models/dflash_config.h"
 
 enum {
     DEFAULT_SEQUENCES = 8,
@@ -16,7 +16,6 @@ enum {
     // What the program takes beside the model: its code, the requests, and pages on their way to the disk.
     PROGRAM_SIZE = 64 << 20,
     TOKENIZER_SIZE_PER_TOKEN = 128,
-    WEIGHTS_PER_DRAFT = 12, // a published draft, at 4 bits, is about this much smaller than its model
 };
 
 void logger_printf(const Logger *logger, const char *format, ...) {
@@ -69,15 +68,13 @@ static bool load_text(Runtime *runtime, const EngineOptions *options, Error *err
             options->check_files(runtime->checkpoint, runtime->tokenizer, error));
 }
 
-static bool open_draft(Runtime *runtime, const char *path, const CheckpointOptions *quantizing,
-                       Error *error) {
-    if (path == NULL) {
-        return true;
-    }
-    runtime->draft_checkpoint = checkpoint_open(path, NULL, error);
-    return runtime->draft_checkpoint != NULL &&
-           small_model_check(runtime->draft_checkpoint, runtime->tokenizer, error) &&
-           checkpoint_quantize(runtime->draft_checkpoint, quantizing, error);
+static DraftTarget draft_target(const Runtime *runtime) {
+    return (DraftTarget){runtime->checkpoint, &runtime->description, runtime->tokenizer};
+}
+
+static bool open_draft(Runtime *runtime, const EngineOptions *options, Error *error) {
+    DraftTarget target = draft_target(runtime);
+    return draft_source_open(&runtime->draft, &target, options, error);
 }
 
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error) {
@@ -100,6 +97,10 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
         .announce = options->logger.write,
         .context = options->logger.context,
     };
+    if (dflash_is_in(runtime->checkpoint)) {
+        return error_set(error, ERROR_INVALID,
+                         "%s is a DFlash draft: name its model, and give this to --draft", path);
+    }
     checkpoint_name(runtime->checkpoint, runtime->name, sizeof runtime->name);
     Recipe recipe;
     if (!recipe_read(runtime->checkpoint, &recipe, error)) {
@@ -111,9 +112,13 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
     // Described twice: quantizing can take minutes, so a model that cannot run is refused before it.
     if (!model_describe(runtime->checkpoint, &runtime->description, error) ||
         !check_worth_quantizing(runtime, options, error) || !load_text(runtime, options, error) ||
-        !open_draft(runtime, options->draft.model, &quantizing, error) ||
+        !open_draft(runtime, options, error) ||
         !checkpoint_quantize(runtime->checkpoint, &quantizing, error) ||
         !model_describe(runtime->checkpoint, &runtime->description, error)) {
+        return false;
+    }
+    DraftTarget target = draft_target(runtime);
+    if (!draft_source_quantize(&runtime->draft, &target, quantizing, error)) {
         return false;
     }
     if (checkpoint_notice(runtime->checkpoint)[0] != '\0') {
@@ -184,16 +189,17 @@ bool runtime_plan(Runtime *runtime, const EngineOptions *options, PlanInput inpu
 static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *error) {
     Backend *backend = runtime->backend;
     const StepLimits *limits = &backend->options.limits;
-    size_t weights = runtime->description.weight_size;
+    DraftTarget target = draft_target(runtime);
+    bool has_draft = runtime->draft.drafter != NULL;
+    size_t weights = runtime->description.weight_size + (has_draft ? runtime->draft.weight_size : 0);
     int sequences = options->max_sequences > 0 ? options->max_sequences : DEFAULT_SEQUENCES;
-    bool has_draft = runtime->small_model != NULL;
-    if (has_draft) {
+    if (has_draft && runtime->draft.kind == DRAFT_SMALL_MODEL) {
         sequences = runtime->plan.slot_count; // it has memory for no more
     }
     PlanInput input = {
         .weights = weights,
         .scratch = backend->held_size > weights ? backend->held_size - weights : 0,
-        .draft = runtime->device.kind != BACKEND_CPU && !has_draft ? weights / WEIGHTS_PER_DRAFT : 0,
+        .draft = has_draft ? 0 : draft_source_size(&runtime->draft, &target, backend),
         .context = min_int(wanted_context(runtime, options), limits->context),
         .sequences =
             min_int(min_int(sequences, limits->runs), min_int(limits->generated_rows, limits->outputs)),
@@ -204,15 +210,28 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
     return runtime_plan(runtime, options, input, error);
 }
 
-// What it takes of the back end counts as scratch in the plan that follows.
-static bool load_draft(Runtime *runtime, Error *error) {
-    if (runtime->draft_checkpoint == NULL) {
+// A draft that nobody named must not cost the model its memory.
+static bool load_draft(Runtime *runtime, const EngineOptions *options, Error *error) {
+    DraftSource *draft = &runtime->draft;
+    DraftTarget target = draft_target(runtime);
+    if (draft->kind == DRAFT_NONE) {
         return true;
     }
-    runtime->small_model = small_model_load(runtime->draft_checkpoint, runtime->backend,
-                                            &runtime->description, runtime->plan.slot_count, error);
-    runtime->drafter = runtime->small_model;
-    return runtime->small_model != NULL;
+    if (!make_plan(runtime, options, error)) {
+        return false;
+    }
+    bool fits = runtime->plan.has_draft_room || !options->draft.optional ||
+                error_set(error, ERROR_MEMORY, "too little memory is left for it");
+    if (fits && draft_source_load(draft, &target, runtime->model, runtime->plan.slot_count, error)) {
+        runtime->drafter = draft->drafter;
+        return true;
+    }
+    if (options->draft.optional) {
+        logger_printf(&options->logger, "going on without the %s: %s", draft_kind_name(draft->kind),
+                      error->message);
+        draft_source_close(draft);
+    }
+    return options->draft.optional;
 }
 
 static bool create_stores(Runtime *runtime, Error *error) {
@@ -248,18 +267,18 @@ bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) 
         return false;
     }
     runtime->model = model_load(runtime->checkpoint, runtime->backend, error);
-    return runtime->model != NULL && stretch_context(runtime, options, error) && load_draft(runtime, error) &&
-           make_plan(runtime, options, error) && create_stores(runtime, error);
+    return runtime->model != NULL && stretch_context(runtime, options, error) &&
+           load_draft(runtime, options, error) && make_plan(runtime, options, error) &&
+           create_stores(runtime, error);
 }
 
 void runtime_close(Runtime *runtime) {
-    small_model_free(runtime->small_model);
+    draft_source_close(&runtime->draft);
     model_free(runtime->model);
     encoder_free(runtime->encoder);
     backend_close(runtime->backend);
     tokenizer_free(runtime->tokenizer);
     checkpoint_close(runtime->checkpoint);
-    checkpoint_close(runtime->draft_checkpoint);
     if (runtime->pool != NULL) {
         pool_free(runtime->pool);
     }

@@ -1,7 +1,7 @@
 // A model made ready to step: its files, its device, and the stores that the memory plan gave it.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/draft/source.h"
 #include "engine/plan.h"
 #include "models/encoders/encoder.h"
 #include "models/model.h"
@@ -17,9 +17,8 @@ typedef struct Runtime {
     Backend *backend;
     Model *model;
     Encoder *encoder; // in place of the description, the model and its drafts, if it embeds or reranks
-    Checkpoint *draft_checkpoint; // NULL, like `small_model`, unless the options name one
-    Drafter *small_model;
-    Drafter *drafter; // borrowed: the draft model, or the options' own, or NULL
+    DraftSource draft;
+    Drafter *drafter; // borrowed: the draft's, or the options' own, or NULL
     StoreSet model_stores;
     StoreSet draft_stores;
     size_t page_size;  // over the layers of both

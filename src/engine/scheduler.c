@@ -200,7 +200,7 @@ static bool run_step(Scheduler *scheduler) {
     // A drafter's own steps may overwrite the logits and the hidden states.
     if (!batch_settle(batch, scheduler->runtime->model, &scheduler->failure) ||
         !head_start_remember(scheduler) ||
-        !guesser_observe(&scheduler->guesser, &batch->step, seconds, &scheduler->failure)) {
+        !guesser_observe(&scheduler->guesser, &batch->step, batch->followers, seconds, &scheduler->failure)) {
         return false;
     }
     for (int index = 0; index < batch->step.run_count; index++) {

@@ -9,6 +9,7 @@
 
 enum {
     STOP_PERIOD = 4096, // a prompt that is edited in the middle, or lost in a crash, resumes near that place
+    ASSUMED_ROWS = 8,   // of a benchmark's cycle
     LATE_STOPS = 8,     // room for those that the cache and other requests ask for
 };
 
@@ -204,10 +205,12 @@ void sequence_free(Sequence *sequence) {
 int sequence_guess_room(const Sequence *sequence) {
     const Request *request = &sequence->request;
     bool replying = sequence->length > sequence->prompt_length && sequence->done == sequence->length - 1;
-    if (!replying || request->rehearsal_rows > 0) {
+    if (!replying || request->rehearsal_rows > 0 || request->unguessed) {
         return 0;
     }
-    return min_int(request->max_tokens - sequence->ending.timings.predicted_n - 1, MOST_GUESSES);
+    int most = request->assumed_tokens > 0 && request->assumed_tokens <= ASSUMED_ROWS ? ASSUMED_ROWS - 1
+                                                                                      : MOST_GUESSES;
+    return min_int(request->max_tokens - sequence->ending.timings.predicted_n - 1, most);
 }
 
 Sampling sequence_sampling(const Sequence *sequence) {

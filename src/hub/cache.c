@@ -12,6 +12,7 @@
 
 #include "base/file.h"
 #include "hub/environment.h"
+#include "hub/name.h"
 
 bool hub_cache_open(HubCache *cache, const char *repository, Error *error) {
     *cache = (HubCache){0};
@@ -148,6 +149,9 @@ bool hub_cache_read(const HubCache *cache, Snapshots *snapshots, Error *error) {
     }
     Revision *items = snapshots->items;
     qsort(items, snapshots->count, sizeof *items, compare_ages);
+    for (size_t index = 0; index < snapshots->count; index++) {
+        items[index].is_draft = hub_name_is_draft(path_name(cache->folder));
+    }
     for (size_t index = 1; index < snapshots->count; index++) {
         if (is_main(cache, items[index].commit)) {
             Revision current = items[index];

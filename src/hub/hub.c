@@ -149,6 +149,7 @@ static bool update(const HubCache *cache, const HubName *name, const HubOptions 
     bool fine = pull.remote.http != NULL && remote_read_revision(&pull.remote, &pull.revision, error);
     if (fine) {
         free(*path);
+        pull.revision.is_draft = hub_name_is_draft(name->repository);
         fine = pull_revision(&pull, name->variant, error);
         *path = fine ? hub_cache_file_path(cache, pull.revision.commit, pull.revision.entry, error) : NULL;
     } else if (*path != NULL) {
@@ -171,7 +172,7 @@ static bool locate(const HubCache *cache, const HubName *name, const HubOptions 
     if (!find_on_disk(cache, name->variant, path, error)) {
         return false;
     }
-    if (atomic_load(&downloads_forbidden)) {
+    if (options->on_disk_only || atomic_load(&downloads_forbidden)) {
         return *path != NULL ||
                error_set(error, ERROR_NOT_FOUND, "it is not on disk: `dunlin pull` fetches it");
     }

@@ -19,9 +19,10 @@ typedef struct HubProgress {
 
 // Zeroed options download silently and check no memory.
 typedef struct HubOptions {
-    uint64_t memory; // the bytes that the chosen back end can use, or 0 for no limit
-    bool force;      // download weights that do not fit that memory
-    bool refresh;    // ask the hub even if the model is already on disk
+    uint64_t memory;   // the bytes that the chosen back end can use, or 0 for no limit
+    bool force;        // download weights that do not fit that memory
+    bool refresh;      // ask the hub even if the model is already on disk
+    bool on_disk_only; // never ask it
 
     void *context;
     void (*on_progress)(void *context, const HubProgress *progress); // may be NULL

@@ -1,5 +1,6 @@
 #include "hub/name.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -75,4 +76,40 @@ bool hub_name_parse(const char *text, HubName *name, Error *error) {
     (void)snprintf(name->repository, sizeof name->repository, "%.*s", (int)(rest - full), full);
     (void)snprintf(name->variant, sizeof name->variant, "%s", has_variant ? rest + 1 : "");
     return true;
+}
+
+// ---- Drafts ----
+
+static const struct {
+    const char *model;
+    const char *draft;
+} published_drafts[] = {
+    {"Qwen3.8-27B", "incoai/Qwen3.8-27B-DFlash2"},
+    {"Qwen3.6-35B-A3B", "incoai/Qwen3.6-35B-A3B-DFlash2"},
+    {"Qwen3.6-27B", "z-lab/Qwen3.6-27B-DFlash"},
+    {"Qwen3.5-122B-A10B", "z-lab/Qwen3.5-122B-A10B-DFlash"},
+    {"Qwen3.5-35B-A3B", "z-lab/Qwen3.5-35B-A3B-DFlash"},
+    {"Qwen3.5-27B", "z-lab/Qwen3.5-27B-DFlash"},
+    {"Qwen3.5-9B", "z-lab/Qwen3.5-9B-DFlash"},
+    {"Qwen3.5-4B", "z-lab/Qwen3.5-4B-DFlash"},
+    {"gemma-4-31B-it", "z-lab/gemma-4-31B-it-DFlash"},
+    {"gemma-4-26B-A4B-it", "z-lab/gemma-4-26B-A4B-it-DFlash"},
+};
+
+bool hub_name_is_draft(const char *repository) {
+    return strcasestr(repository, "dflash") != NULL;
+}
+
+const char *hub_name_draft(const char *model) {
+    HubName parsed;
+    Error ignored;
+    const char *text = hub_name_parse(model, &parsed, &ignored) ? parsed.repository : model;
+    for (size_t index = 0; index < COUNT_OF(published_drafts); index++) {
+        const char *found = strcasestr(text, published_drafts[index].model);
+        if (found != NULL && !isalnum((unsigned char)found[strlen(published_drafts[index].model)]) &&
+            !hub_name_is_draft(found)) {
+            return published_drafts[index].draft;
+        }
+    }
+    return NULL;
 }

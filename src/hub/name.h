@@ -10,3 +10,10 @@ typedef struct HubName {
 
 // Takes OWNER/REPO[:VARIANT], the same after the hub's address, or a short name.
 bool hub_name_parse(const char *text, HubName *name, Error *error);
+
+// Whether a repository is that of a DFlash draft.
+bool hub_name_is_draft(const char *repository);
+
+// The repository of the draft that was published for a model, going by its name or path. NULL if none is
+// known.
+const char *hub_name_draft(const char *model);

@@ -109,14 +109,15 @@ static bool choose_shards(Revision *revision, Error *error) {
 
 static bool choose_safetensors(Revision *revision, Error *error) {
     static const char *const optional[] = {
-        "generation_config.json", "tokenizer_config.json",     "special_tokens_map.json",
-        "chat_template.jinja",    "chat_template.json",        "modules.json",
-        "1_Pooling/config.json",  "sentence_bert_config.json", "config_sentence_transformers.json"};
+        "generation_config.json",    "tokenizer_config.json",     "special_tokens_map.json",
+        "chat_template.jinja",       "chat_template.json",        "modules.json",
+        "1_Pooling/config.json",     "sentence_bert_config.json", "config_sentence_transformers.json",
+        "mask_embedding.safetensors"};
     for (size_t index = 0; index < COUNT_OF(optional); index++) {
         mark(revision, optional[index], FILE_SETTINGS);
     }
     return require(revision, "config.json", FILE_SETTINGS, error) &&
-           require(revision, "tokenizer.json", FILE_SETTINGS, error) &&
+           (revision->is_draft || require(revision, "tokenizer.json", FILE_SETTINGS, error)) &&
            (mark(revision, "model.safetensors", FILE_WEIGHTS) || choose_shards(revision, error));
 }
 

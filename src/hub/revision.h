@@ -36,6 +36,7 @@ typedef struct Revision {
     char commit[COMMIT_DIGITS + 1];
     RevisionFile *files; // owned
     size_t count;
+    bool is_draft;     // so it has no tokenizer
     Json *shard_index; // owned; SHARD_INDEX's contents, or NULL
     const char
         *entry; // after revision_choose: the first GGUF file's path, or NULL for a folder of safetensors

@@ -65,33 +65,41 @@ Attention attention_load(Loader *loader) {
     return attention;
 }
 
-void attention_run(const Attention *attention, const Stream *stream, Store *pages) {
+void attention_run_part(const Attention *attention, const Stream *stream, Store *pages, AttentionPart part) {
     Backend *backend = stream->backend;
     const Config *config = stream->config;
-    MatmulOp inputs = {
-        .input = stream->hidden,
-        .norm = attention->norm,
-        .mode = MATMUL_STORE,
-        .part_count = 3,
-        .parts = {project(attention->query, stream->query), project(attention->key, stream->key),
-                  project(attention->value, stream->value)},
-    };
+    bool reads = part != ATTENTION_WRITES;
+    bool writes = part != ATTENTION_READS;
+    MatmulOp inputs = {.input = stream->hidden, .norm = attention->norm, .mode = MATMUL_STORE};
+    if (reads) {
+        inputs.parts[inputs.part_count++] = project(attention->query, stream->query);
+    }
+    if (writes) {
+        inputs.parts[inputs.part_count++] = project(attention->key, stream->key);
+        inputs.parts[inputs.part_count++] = project(attention->value, stream->value);
+    }
     AttentionOp attend = {
         .shape = config->attention,
-        .query = stream->query,
-        .key = stream->key,
-        .value = stream->value,
+        .query = reads ? stream->query : NULL,
+        .key = writes ? stream->key : NULL,
+        .value = writes ? stream->value : NULL,
         .query_norm = attention->query_norm,
         .key_norm = attention->key_norm,
         .rope = stream->rope,
         .scale = 1 / sqrtf((float)config->attention.head_size),
         .gated = config->attention_gate,
         .pages = pages,
-        .output = stream->attended,
+        .output = reads ? stream->attended : NULL,
     };
     backend->ops->matmul(backend, &inputs);
     backend->ops->attention(backend, &attend);
-    stream_add(stream, attention->output, stream->attended);
+    if (reads) {
+        stream_add(stream, attention->output, stream->attended);
+    }
+}
+
+void attention_run(const Attention *attention, const Stream *stream, Store *pages) {
+    attention_run_part(attention, stream, pages, ATTENTION_WHOLE);
 }
 
 GatedUnit gated_unit_load(Loader *loader, Role gate, int width) {

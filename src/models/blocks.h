@@ -46,6 +46,14 @@ typedef struct Attention {
 Attention attention_load(Loader *loader);
 void attention_run(const Attention *attention, const Stream *stream, Store *pages);
 
+typedef enum AttentionPart {
+    ATTENTION_WRITES, // the rows' keys and values, and leaves the stream as it is
+    ATTENTION_READS,  // where those are written already
+    ATTENTION_WHOLE,
+} AttentionPart;
+
+void attention_run_part(const Attention *attention, const Stream *stream, Store *pages, AttentionPart part);
+
 // down(activation(gate(x)) * up(x))
 typedef struct GatedUnit {
     Linear gate;

@@ -23,6 +23,15 @@ static const RoleNames ROLE_NAMES[ROLE_COUNT] = {
     [ROLE_OWN_EMBEDDING] = {"embed_tokens_per_layer", "per_layer_token_embd", false},
     [ROLE_OWN_PROJECTION] = {"per_layer_model_projection", "per_layer_model_proj", false},
     [ROLE_OWN_NORM] = {"per_layer_projection_norm", "per_layer_proj_norm", false},
+    [ROLE_CONTEXT_JOIN] = {"fc", "fc", false},
+    [ROLE_CONTEXT_NORM] = {"hidden_norm", "enc.output_norm", false},
+    [ROLE_SELECTOR_PROJECTION] = {"candidate_selector.hidden_projection", "selector_hidden", false},
+    [ROLE_SELECTOR_PREDECESSORS] = {"candidate_selector.predecessor_codebook", "selector_predecessor", false},
+    [ROLE_SELECTOR_SUCCESSORS] = {"candidate_selector.successor_codebook", "selector_successor", false},
+    [ROLE_MTP_EMBEDDING_NORM] = {"pre_fc_norm_embedding", "nextn.enorm", false},
+    [ROLE_MTP_HIDDEN_NORM] = {"pre_fc_norm_hidden", "nextn.hnorm", false},
+    [ROLE_MTP_JOIN] = {"fc", "nextn.eh_proj", false},
+    [ROLE_MTP_FINAL_NORM] = {"norm", "nextn.shared_head_norm", false},
     [ROLE_MIXER_NORM] = {"input_layernorm", "attn_norm", false},
     [ROLE_QUERY] = {"self_attn.q_proj", "attn_q", false},
     [ROLE_KEY] = {"self_attn.k_proj", "attn_k", false},
@@ -43,6 +52,10 @@ static const RoleNames ROLE_NAMES[ROLE_COUNT] = {
     [ROLE_GATE] = {"mlp.gate_proj", "ffn_gate", false},
     [ROLE_UP] = {"mlp.up_proj", "ffn_up", false},
     [ROLE_DOWN] = {"mlp.down_proj", "ffn_down", false},
+    [ROLE_MIXER_ADJUSTER] = {"attention_conv.kernel_projection", "attn_conv_proj", false},
+    [ROLE_MIXER_TAPS] = {"attention_conv.base_kernel", "attn_conv_base", true},
+    [ROLE_FEED_FORWARD_ADJUSTER] = {"mlp_conv.kernel_projection", "ffn_conv_proj", false},
+    [ROLE_FEED_FORWARD_TAPS] = {"mlp_conv.base_kernel", "ffn_conv_base", true},
     [ROLE_ROUTER] = {"mlp.gate", "ffn_gate_inp", false},
     [ROLE_SHARED_SCORE] = {"mlp.shared_expert_gate", "ffn_gate_inp_shexp", false},
     [ROLE_SHARED_GATE] = {"mlp.shared_expert.gate_proj", "ffn_gate_shexp", false},
@@ -260,6 +273,31 @@ const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
     return weights && loader->backend ? create_matrix(loader, role, weights) : NULL;
 }
 
+// Published drafts leave ".weight" off these.
+Weights load_host_matrix(Loader *loader, Role role, int rows, int columns) {
+    Name name = find(loader, role) ? name_of(loader, role) : name_with(loader, role, "");
+    const Weights *weights =
+        loader_take(loader, name.text, (Shape){2, {rows, columns}})
+            ? checkpoint_matrix(loader->checkpoint, name.text, rows, columns, loader->error)
+            : NULL;
+    loader->failed = !weights;
+    size_t size = weights ? weights_size(weights) : 0;
+    uint8_t *data = weights && loader->backend ? made(loader, memory_allocate(size, 1, loader->error)) : NULL;
+    if (!data) {
+        return (Weights){0};
+    }
+    Weights copy = {.type = weights->type, .rows = rows, .columns = columns, .data = data};
+    size_t code_size = weight_bytes(weights->type, (size_t)rows * (size_t)columns);
+    memcpy(data, weights->data, code_size);
+    if (weights->scales) {
+        size_t half = (size - code_size) / 2;
+        copy.scales = memcpy(data + code_size, weights->scales, half);
+        copy.offsets = memcpy(data + code_size + half, weights->offsets, half);
+    }
+    checkpoint_release(loader->checkpoint, weights);
+    return copy;
+}
+
 // ---- Vectors ----
 
 // The caller frees the result. NULL on failure, and when the loader only checks.
@@ -300,6 +338,9 @@ static float plain_value(const Loader *loader, Role role, float stored) {
     case ROLE_POST_MIXER_NORM:
     case ROLE_PRE_FEED_FORWARD_NORM:
     case ROLE_POST_FEED_FORWARD_NORM:
+    case ROLE_MTP_EMBEDDING_NORM:
+    case ROLE_MTP_HIDDEN_NORM:
+    case ROLE_MTP_FINAL_NORM:
         return loader->quirks.centred_norms ? 1 + stored : stored;
     case ROLE_GEMMA_ROUTER_NORM:
         return stored / sqrtf((float)loader->config->hidden_size);
@@ -335,6 +376,16 @@ const Vector *load_taps(Loader *loader, int channels) {
     Name name = name_of(loader, ROLE_DELTA_TAPS);
     return load_floats(loader, ROLE_DELTA_TAPS, name.text, (Shape){2, {channels, DELTA_TAPS}},
                        channels * DELTA_TAPS);
+}
+
+void load_planes(Loader *loader, Role role, int count, int rows, int columns, const Vector **planes) {
+    Name name = name_of(loader, role);
+    float *values = read_floats(loader, name.text, (Shape){3, {count, rows, columns}});
+    for (int plane = 0; values && plane < count; plane++) {
+        planes[plane] =
+            create_vector(loader, name.text, values + (size_t)plane * rows * columns, rows * columns);
+    }
+    free(values);
 }
 
 Norm load_norm(Loader *loader, Role role, int length) {
@@ -397,4 +448,12 @@ Rows *load_rows(Loader *loader, RowsKind kind, int width) {
         return NULL;
     }
     return made(loader, loader->backend->ops->create_rows(loader->backend, kind, width, loader->error));
+}
+
+float *load_host_outputs(Loader *loader, const Rows *outputs) {
+    if (loader->failed || !loader->backend) {
+        return NULL;
+    }
+    size_t count = (size_t)loader->backend->options.limits.outputs * (size_t)outputs->width;
+    return made(loader, memory_allocate(count, sizeof(float), loader->error));
 }

@@ -16,6 +16,15 @@ typedef enum Role {
     ROLE_OWN_EMBEDDING,
     ROLE_OWN_PROJECTION,
     ROLE_OWN_NORM,
+    ROLE_CONTEXT_JOIN, // of a DFlash draft
+    ROLE_CONTEXT_NORM,
+    ROLE_SELECTOR_PROJECTION,
+    ROLE_SELECTOR_PREDECESSORS,
+    ROLE_SELECTOR_SUCCESSORS,
+    ROLE_MTP_EMBEDDING_NORM,
+    ROLE_MTP_HIDDEN_NORM,
+    ROLE_MTP_JOIN,
+    ROLE_MTP_FINAL_NORM,
     // The rest belong to a layer.
     ROLE_MIXER_NORM,
     ROLE_QUERY,
@@ -37,6 +46,10 @@ typedef enum Role {
     ROLE_GATE,
     ROLE_UP,
     ROLE_DOWN,
+    ROLE_MIXER_ADJUSTER, // of DFlash 2's convolutions
+    ROLE_MIXER_TAPS,
+    ROLE_FEED_FORWARD_ADJUSTER,
+    ROLE_FEED_FORWARD_TAPS,
     ROLE_ROUTER,
     ROLE_SHARED_SCORE,
     ROLE_SHARED_GATE,
@@ -113,9 +126,16 @@ Norm load_weightless_norm(Loader *loader, int length);
 float load_number(Loader *loader, Role role);
 const Vector *load_vector(Loader *loader, Role role, int length);
 const Vector *load_taps(Loader *loader, int channels);
+// A tensor of `count` x rows x columns, as `count` vectors.
+void load_planes(Loader *loader, Role role, int count, int rows, int columns, const Vector **planes);
 Experts load_experts(Loader *loader);
 Routing *load_routing(Loader *loader);
 // The configuration's, with the divisors that the file may have for it; or any other, as it is.
 Rope load_rope(Loader *loader);
 Rope load_plain_rope(Loader *loader, const Rotary *rotary);
 Rows *load_rows(Loader *loader, RowsKind kind, int width);
+
+// These stay on the host, and the caller frees them: a copy of a matrix's data, and room for all of
+// `outputs`.
+Weights load_host_matrix(Loader *loader, Role role, int rows, int columns);
+float *load_host_outputs(Loader *loader, const Rows *outputs);

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "models/family.h"
+#include "models/parts.h"
 
 struct Model {
     const Family *family;
@@ -25,6 +26,7 @@ struct Model {
     int logit_rows; // that the last step left
     Store *stores[MODEL_MAX_LAYERS];
     Rows *taps[MODEL_MAX_LAYERS]; // NULL for a layer that nobody listens to
+    Rider rider;
 };
 
 // ---- Describing and loading ----
@@ -199,6 +201,23 @@ const Rows *model_tap(Model *model, int layer, Error *error) {
     return model->taps[layer];
 }
 
+// ---- Drafts ----
+
+ModelParts model_parts(const Model *model) {
+    return (ModelParts){
+        .stream = model->stream,
+        .quirks = model->family->quirks,
+        .embedding = model->embedding,
+        .final_norm = model->final_norm,
+        .head = model->head,
+        .logits = model->logits,
+    };
+}
+
+void model_carry(Model *model, Rider rider) {
+    model->rider = rider;
+}
+
 // ---- One step ----
 
 static bool check_tokens(const Model *model, const Step *step, Error *error) {
@@ -253,6 +272,9 @@ bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error) {
     }
     for (int layer = 0; layer < model->config.layer_count; layer++) {
         model->family->run_layer(model->layers, layer, stream, model->stores[layer]);
+        if (model->rider.after_layer) {
+            model->rider.after_layer(model->rider.context, layer, stream->hidden);
+        }
         if (model->taps[layer]) {
             TransformOp copy = transform_of(stream->hidden, model->taps[layer]);
             backend->ops->transform(backend, &copy);

@@ -33,6 +33,9 @@ static const Role ROLES[] = {
     {"down_proj", "ffn_down", WEIGHT_Q5_K, WEIGHT_Q5_K},
     {"gate_up_proj", "ffn_gate_up", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"embed_tokens_per_layer", "per_layer_token_embd", WEIGHT_Q4_K, WEIGHT_Q4_K},
+    {"fc", "nextn.eh_proj", WEIGHT_Q5_K, WEIGHT_Q5_K}, // where a draft takes in the model's hidden states
+    {"attention_conv.kernel_projection", "attn_conv_proj", WEIGHT_Q5_K, WEIGHT_Q5_K},
+    {"mlp_conv.kernel_projection", "ffn_conv_proj", WEIGHT_Q5_K, WEIGHT_Q5_K},
     {"attention.self.query", "attn_q", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"attention.self.key", "attn_k", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"attention.self.value", "attn_v", WEIGHT_Q5_K, WEIGHT_Q5_K},

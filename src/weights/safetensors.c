@@ -185,6 +185,14 @@ static bool read_weights(const char *folder, TensorSet *set, Error *error) {
     return read;
 }
 
+// A draft may bring its mask token's embedding in a file of its own.
+static bool read_mask_embedding(const char *folder, TensorSet *set, Error *error) {
+    char *path = text_format(error, "%s/mask_embedding.safetensors", folder);
+    bool read = path != NULL && (!path_exists(path) || read_file(folder, path_name(path), set, error));
+    free(path);
+    return read;
+}
+
 // ---- MLX: X.weight holds the codes, and X.scales and X.biases the rest ----
 
 // The shapes cannot tell: 8 bits in groups of 32 look the same.
@@ -268,7 +276,7 @@ static Json *read_config(const char *folder, Error *error) {
 
 Json *safetensors_read(const char *folder, TensorSet *set, Error *error) {
     Json *config = read_config(folder, error);
-    if (config != NULL && read_weights(folder, set, error) &&
+    if (config != NULL && read_weights(folder, set, error) && read_mask_embedding(folder, set, error) &&
         (tensor_set_finish(set, error) || error_prefix(error, "%s", folder)) &&
         join_modules(set, config, error)) {
         return config;

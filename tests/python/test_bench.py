@@ -23,6 +23,7 @@ def test_each_test_counts_its_own_tokens(bench, tmp_path):
         "prompt:70": 70,
         "prompt:70@100": 70,
         "check:16@40": 16,
+        "cycle:3@40": 3,
         "parallel:12": 12,
         "cached:300": 300,
     }

@@ -20,6 +20,7 @@ static struct {
     BackendOps ops;
     const Step *step;
     const Rows *logits;
+    bool ranked; // so the step is a draft's
     atomic_int step_count;
     atomic_int row_count;
     const char *_Atomic broken_rule;
@@ -64,12 +65,14 @@ static void check_step(const Step *step, StepLimits limits) {
         spy_expect(run == step->runs || run[-1].kind <= run->kind, "generated runs come first");
         for (const Run *other = step->runs; other < run; other++) {
             spy_expect(other->slot != run->slot, "each run has a slot of its own");
-            spy_expect(!writes_page_of(run, other) && !writes_page_of(other, run),
+            // An MTP head's first guess brings an embedding, and only reads.
+            spy_expect(step->tokens[0] == TOKEN_EMBEDDED ||
+                           (!writes_page_of(run, other) && !writes_page_of(other, run)),
                        "no shared page is written");
         }
     }
     int change_count = 0;
-    for (int output = 0; output < step->output_count; output++) {
+    for (int output = 0; step->samplings != NULL && output < step->output_count; output++) {
         change_count += step->samplings[output].change_count;
     }
     spy_expect(change_count <= limits.changes && step->row_count <= limits.rows &&
@@ -85,6 +88,7 @@ static void check_load(EngineLoad load) {
 
 static void watch_begin(Backend *backend, const Step *step) {
     spy.step = step;
+    spy.ranked = false;
     if (step->row_count > 0) {
         check_step(step, backend->options.limits);
     }
@@ -96,6 +100,35 @@ static void watch_sample(Backend *backend, const Rows *logits) {
     spy.real->sample(backend, logits);
 }
 
+static void watch_rank(Backend *backend, const Rows *logits, Rows *best) {
+    spy.logits = logits;
+    spy.ranked = true;
+    spy.real->rank(backend, logits, best);
+}
+
+static bool show_outputs(Backend *backend, int32_t *tokens, Error *error) {
+    const SpyOptions *options = &spy.options;
+    bool watched = spy.ranked ? options->on_draft_output != NULL
+                              : options->on_output != NULL && spy.step->samplings != NULL;
+    for (int output = 0; watched && output < spy.step->output_count; output++) {
+        float logits[MOST_LOGITS];
+        int count = spy.logits->width;
+        if (count > MOST_LOGITS) {
+            return error_set(error, ERROR_UNSUPPORTED, "too many logits to watch");
+        }
+        if (!spy.real->read_rows(backend, spy.logits, output, 1, logits, error)) {
+            return false;
+        }
+        if (spy.ranked) {
+            options->on_draft_output(options->context, spy.step, output, logits, count);
+        } else {
+            options->on_output(options->context, &spy.step->samplings[output], logits, count,
+                               &tokens[output]);
+        }
+    }
+    return true;
+}
+
 static bool watch_finish(Backend *backend, int32_t *tokens, Error *error) {
     const SpyOptions *options = &spy.options;
     if (!spy.real->finish(backend, tokens, error)) {
@@ -105,19 +138,14 @@ static bool watch_finish(Backend *backend, int32_t *tokens, Error *error) {
     if (spy.engine == NULL || spy.step->row_count == 0) {
         return true;
     }
+    if (spy.ranked) {
+        return show_outputs(backend, tokens, error);
+    }
     spy.step_count++;
     spy.row_count += spy.step->row_count;
     check_load(engine_load(spy.engine));
-    for (int output = 0; options->on_output != NULL && output < spy.step->output_count; output++) {
-        float logits[MOST_LOGITS];
-        if (spy.logits->width > MOST_LOGITS) {
-            return error_set(error, ERROR_UNSUPPORTED, "too many logits to watch");
-        }
-        if (!spy.real->read_rows(backend, spy.logits, output, 1, logits, error)) {
-            return false;
-        }
-        options->on_output(options->context, &spy.step->samplings[output], logits, spy.logits->width,
-                           &tokens[output]);
+    if (!show_outputs(backend, tokens, error)) {
+        return false;
     }
     return options->on_step == NULL || options->on_step(options->context, spy.step) ||
            error_set(error, ERROR_SYSTEM, "the device is lost");
@@ -126,6 +154,7 @@ static bool watch_finish(Backend *backend, int32_t *tokens, Error *error) {
 static Backend *open_watched(const BackendOptions *wishes, Error *error) {
     const SpyOptions *options = &spy.options;
     BackendOptions lowered = *wishes;
+    lowered.exact = options->exact;
     StepLimits *limits = &lowered.limits;
     limits->rows = options->rows > 0 ? options->rows : limits->rows;
     limits->generated_rows = options->generated_rows > 0 ? options->generated_rows : limits->generated_rows;
@@ -137,6 +166,7 @@ static Backend *open_watched(const BackendOptions *wishes, Error *error) {
         spy.ops = *backend->ops;
         spy.ops.begin = watch_begin;
         spy.ops.sample = watch_sample;
+        spy.ops.rank = watch_rank;
         spy.ops.finish = watch_finish;
         backend->ops = &spy.ops;
         backend->prompt_grain = max_int(backend->prompt_grain, options->prompt_grain);

@@ -15,12 +15,15 @@ typedef struct SpyOptions {
     int rows;                   // lower limits for a step; 0 keeps the engine's
     int generated_rows;
     int prompt_grain; // 0 keeps the back end's
+    bool exact;       // as in BackendOptions
 
     void *context;
     // Each may be NULL. `on_step` follows each step, and fails it by returning false.
     bool (*on_step)(void *context, const Step *step);
     void (*on_output)(void *context, const Sampling *sampling, const float *logits, int count,
                       int32_t *token);
+    // For each output of a step of a draft's own, which is shown to neither of the others.
+    void (*on_draft_output)(void *context, const Step *step, int output, const float *logits, int count);
 } SpyOptions;
 
 Engine *spy_open(const char *path, const SpyOptions *options);

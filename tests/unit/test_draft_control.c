@@ -60,7 +60,7 @@ static void test_odds_follow_what_happens_lately(void **state) {
 // A device on which each row past the `free_rows` first adds `row_cost`. Steps grow three times slower as
 // they go, are noisy, and now and then are held up.
 static StepCosts learn_device(int free_rows, double row_cost) {
-    StepCosts costs = costs_start();
+    StepCosts costs = costs_start(&(ModelDescription){0}, false);
     Random random = {1};
     for (int step = 0; step < 4000; step++) {
         int rows = 1 + random_below(&random, 2) * random_below(&random, TAPE_ROWS);
@@ -106,6 +106,23 @@ static void test_the_width_follows_the_odds_and_the_costs(void **state) {
     assert_in_range(width_for(0.999F, &steep), 13, MOST_GUESSES);
 }
 
+// The shape of Qwen3.6-35B-A3B.
+static void test_rows_are_dearer_where_each_brings_its_own_experts(void **state) {
+    (void)state;
+    ModelDescription mixture = {
+        .parameter_count = 34700000000,
+        .experts = {.count = 256, .used = 8, .hidden_size = 2048, .width = 512},
+        .layer_count = 40,
+    };
+    StepCosts dense = costs_start(&(ModelDescription){0}, true);
+    StepCosts sparse = costs_start(&mixture, true);
+    assert_float_equal(costs_row_share(&mixture), 0.1, 0.01);
+    assert_true(costs_of(&dense, 8) < 1.2);
+    assert_float_equal(costs_of(&sparse, 8), 2.2, 0.2);
+    assert_in_range(width_for(0.75F, &dense), 7, MOST_GUESSES);
+    assert_in_range(width_for(0.75F, &sparse), 2, 4);
+}
+
 static void test_scarce_rows_go_to_the_likeliest_guesses(void **state) {
     (void)state;
     const StepCosts flat = {0};
@@ -123,6 +140,7 @@ int main(void) {
         cmocka_unit_test(test_odds_follow_what_happens_lately),
         cmocka_unit_test(test_costs_are_learnt_through_drift_and_noise),
         cmocka_unit_test(test_the_width_follows_the_odds_and_the_costs),
+        cmocka_unit_test(test_rows_are_dearer_where_each_brings_its_own_experts),
         cmocka_unit_test(test_scarce_rows_go_to_the_likeliest_guesses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

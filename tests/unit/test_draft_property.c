@@ -1,8 +1,9 @@
 // Guesses, right or wrong, change no reply.
 //
 // A wrong draft still gives the right text, so each row of logits is compared, with its penalties applied,
-// with the one that the request got alone and without a draft. The state that a reply leaves in the cache is
-// held to the same, through the logits of a next turn that resumes from it.
+// with the one that the request got alone and without a draft, and so are the log-probabilities. The state
+// that a reply leaves in the cache is held to the same, through the logits of a next turn that resumes from
+// it.
 //
 //     test_draft_property [SEEDS]
 #include <stdio.h>
@@ -100,6 +101,9 @@ static void on_output(void *context, const Sampling *sampling, const float *logi
 
 static bool on_step(void *context, const Step *step) {
     World *world = context;
+    if (step->samplings == NULL) {
+        return true;
+    }
     int checks = 0;
     for (const Run *run = step->runs; run < step->runs + step->run_count; run++) {
         spy_expect(run->commits || run->row_count <= TAPE_ROWS, "a check fits the tape");
@@ -119,6 +123,8 @@ static void write_ask(World *world, int number, int reply_length, bool sampled) 
     random_tokens(random_next(&world->random), ask->tokens, length);
     ask->request = plain_request(ask->tokens, length, reply_length - random_below(&world->random, 8));
     ask->request.seed = (uint64_t)number;
+    ask->request.logprobs = true;
+    ask->request.alternatives = number;
     if (sampled) {
         ask->request.sampling = (SamplingSettings){1.5F, 40, 0.95F, 0.01F, 1.1F, 0.3F, 0.1F};
     }
@@ -165,6 +171,7 @@ static void check_ask(const Ask *ask, bool stays_cached) {
     assert_same_reply(&ask->drafted.reply, &ask->plain.reply);
     assert_int_equal(timings->predicted_n, plain->predicted_n);
     assert_int_equal(plain->draft_n, 0);
+    assert_int_equal(ask->drafted.reply.logprob_count, ask->drafted.reply.count);
     assert_in_range(timings->draft_n_accepted, 0, min_int(timings->draft_n, timings->predicted_n - 1));
     int start = ask->request.token_count;
     size_t row_size = sizeof ask->plain.logits[0];
@@ -183,6 +190,18 @@ static void check_drafted(World *world, int count, SpyOptions options) {
     }
 }
 
+// Seeded drafts are nearly always wrong, and a model that guesses for itself is right.
+static void check_neural_drafters(World *world, SpyOptions options) {
+    Path paths[] = {fixture_path("dflash2.gguf"), fixture_path("dflash1"), fixture_path("%s", world->model)};
+    for (size_t number = 0; number <= COUNT_OF(paths); number++) {
+        const char *path = number < COUNT_OF(paths) ? paths[number].text : NULL;
+        options.engine.draft =
+            (DraftOptions){.model = path, .mtp = true, .lookup = number % 2, .checks_all = true};
+        check_drafted(world, ASKS, options);
+        assert_true(world->asks->drafted.reply.ending.timings.draft_n > 0);
+    }
+}
+
 static void test_world(void **state) {
     World *world = *state;
     bool slow = world->backend.device == TEST_LOCKSTEP;
@@ -198,6 +217,12 @@ static void test_world(void **state) {
         assert_true(world->asks->drafted.reply.ending.timings.draft_n_accepted >
                     world->asks->plain.reply.count / 2);
         check_drafted(world, ASKS, (SpyOptions){.engine.draft = scripted});
+        if (seed == 1 && !slow && text_starts_with(world->model, "qwen3_5")) {
+            check_neural_drafters(world, (SpyOptions){0});
+        }
+        if (!slow) {
+            check_drafted(world, ASKS, (SpyOptions){.engine.draft = {.lookup = true, .checks_all = true}});
+        }
         if (world->backend.device != TEST_PROCESSOR) {
             continue;
         }
@@ -207,9 +232,12 @@ static void test_world(void **state) {
             (SpyOptions){
                 .engine = {.draft = scripted, .max_pages = CONTEXT / PAGE_TOKENS + seed % 4, .threads = 2},
                 .generated_rows = 4 + 5 * (seed % 6)});
+        if (seed == 2 && text_starts_with(world->model, "qwen3_5")) {
+            check_neural_drafters(
+                world, (SpyOptions){.engine.max_pages = CONTEXT / PAGE_TOKENS + 1, .generated_rows = 19});
+        }
         check_drafted(world, ASKS,
                       (SpyOptions){.engine.draft = {.lookup = true, .drafter = &world->drafter}});
-        check_drafted(world, ASKS, (SpyOptions){.engine.draft = {.lookup = true, .checks_all = true}});
     }
     for (int rows = 1; rows <= TAPE_ROWS; rows++) {
         if (world->replays[rows] == 0) {

@@ -19,12 +19,17 @@ typedef struct Arguments {
     int seed;
     int threads;
     int layers; // 0: the shape's own
+    bool mtp;
+    bool dflash;
     bool wants_help;
 } Arguments;
 
 static void print_help(void) {
-    printf("usage: dunlin-seed --shape SHAPE [--mix MIX] [--layers N] [--seed N] [--threads N] OUT.gguf\n\n"
-           "Writes a model with made-up weights, for benchmarks and tests.\n\nSHAPE:\n");
+    printf(
+        "usage: dunlin-seed --shape SHAPE [--mix MIX] [--layers N] [--seed N] [--threads N]\n"
+        "                   [--mtp | --dflash] OUT.gguf\n\n"
+        "Writes a model with made-up weights, for benchmarks and tests. --mtp gives a hybrid its MTP head,\n"
+        "and --dflash writes the model's DFlash 2 draft instead.\n\nSHAPE:\n");
     for (const Shape *shape = SHAPES; shape->name != NULL; shape++) {
         printf("  %s\n", shape->name);
     }
@@ -65,6 +70,12 @@ static bool take_option(int option, const char *word, Arguments *arguments, Erro
         return parse_number("--seed", optarg, 0, INT32_MAX, &arguments->seed, error);
     case 't':
         return parse_number("--threads", optarg, 1, MAX_THREADS, &arguments->threads, error);
+    case 'p':
+        arguments->mtp = true;
+        return true;
+    case 'd':
+        arguments->dflash = true;
+        return true;
     case 'h':
         arguments->wants_help = true;
         return true;
@@ -82,6 +93,8 @@ static bool parse_arguments(int count, char **words, Arguments *arguments, Error
         {"layers", required_argument, NULL, 'l'},
         {"seed", required_argument, NULL, 'r'},
         {"threads", required_argument, NULL, 't'},
+        {"mtp", no_argument, NULL, 'p'},
+        {"dflash", no_argument, NULL, 'd'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
@@ -109,11 +122,17 @@ static bool run(const Arguments *arguments, Error *error) {
     }
     Shape shape = *found;
     shape.layers = arguments->layers > 0 ? arguments->layers : shape.layers;
+    if (arguments->mtp && shape.family != FAMILY_QWEN35) {
+        return error_set(error, ERROR_INVALID, "only a hybrid has an MTP head");
+    }
     Pool *pool = pool_create(arguments->threads, error);
     if (pool == NULL) {
         return false;
     }
-    bool written = seeded_model_write(&shape, mix, (uint32_t)arguments->seed, pool, arguments->path, error);
+    uint32_t seed = (uint32_t)arguments->seed;
+    bool written = arguments->dflash
+                       ? seeded_draft_write(&shape, mix, seed, pool, arguments->path, error)
+                       : seeded_model_write(&shape, arguments->mtp, mix, seed, pool, arguments->path, error);
     pool_free(pool);
     return written;
 }

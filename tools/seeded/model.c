@@ -38,6 +38,8 @@ typedef struct Draw {
 
 typedef struct Plan {
     const Shape *shape;
+    const Shape *target; // NULL unless `shape` is that of its draft
+    bool mtp;
     Mix mix;
     uint32_t seed;
     GgufWriter writer;
@@ -48,14 +50,25 @@ typedef struct Plan {
 
 // ---- Keys ----
 
+static const char *plan_architecture(const Plan *plan) {
+    return plan->target != NULL ? "dflash" : architecture(plan->shape);
+}
+
 // Borrowed until the next name is made.
 static const char *family_key(Plan *plan, const char *ending) {
-    (void)snprintf(plan->name, sizeof plan->name, "%s.%s", architecture(plan->shape), ending);
+    (void)snprintf(plan->name, sizeof plan->name, "%s.%s", plan_architecture(plan), ending);
     return plan->name;
 }
 
 static void put_size(Plan *plan, const char *ending, int value) {
     gguf_put_integer(&plan->writer, family_key(plan, ending), GGUF_U32, value);
+}
+
+static void put_list(Plan *plan, const char *ending, GgufKind type, const int *values, int count) {
+    gguf_put_array(&plan->writer, family_key(plan, ending), type, count);
+    for (int index = 0; index < count; index++) {
+        gguf_put_integer_item(&plan->writer, type, values[index]);
+    }
 }
 
 static void put_hybrid_keys(Plan *plan) {
@@ -67,11 +80,7 @@ static void put_hybrid_keys(Plan *plan) {
     put_size(plan, "ssm.group_count", shape->delta_key_heads);
     put_size(plan, "ssm.time_step_rank", shape->delta_value_heads);
     put_size(plan, "ssm.inner_size", shape->delta_value_heads * DELTA_HEAD_SIZE);
-    gguf_put_array(&plan->writer, family_key(plan, "rope.dimension_sections"), GGUF_I32,
-                   COUNT_OF(ROPE_SECTIONS));
-    for (size_t axis = 0; axis < COUNT_OF(ROPE_SECTIONS); axis++) {
-        gguf_put_integer_item(&plan->writer, GGUF_I32, ROPE_SECTIONS[axis]);
-    }
+    put_list(plan, "rope.dimension_sections", GGUF_I32, ROPE_SECTIONS, COUNT_OF(ROPE_SECTIONS));
 }
 
 static void put_mixture_keys(Plan *plan) {
@@ -87,14 +96,17 @@ static void put_mixture_keys(Plan *plan) {
 static void put_keys(Plan *plan) {
     const Shape *shape = plan->shape;
     GgufWriter *writer = &plan->writer;
-    gguf_put_text(writer, "general.architecture", architecture(shape));
+    gguf_put_text(writer, "general.architecture", plan_architecture(plan));
     (void)snprintf(plan->name, sizeof plan->name, "%s (seeded weights)", shape->name);
     gguf_put_text(writer, "general.name", plan->name);
     gguf_put_integer(writer, "general.quantization_version", GGUF_U32, 2);
     gguf_put_integer(writer, "dunlin.seeded", GGUF_BOOL, true);
     gguf_put_integer(writer, "dunlin.seeded.version", GGUF_U32, SEEDED_VERSION);
     gguf_put_integer(writer, "dunlin.seeded.seed", GGUF_U32, plan->seed);
-    put_size(plan, "block_count", shape->layers);
+    put_size(plan, "block_count", shape->layers + plan->mtp);
+    if (plan->mtp) {
+        put_size(plan, "nextn_predict_layers", 1);
+    }
     put_size(plan, "context_length", shape->context);
     put_size(plan, "embedding_length", shape->hidden);
     if (shape->experts > 0) {
@@ -112,7 +124,7 @@ static void put_keys(Plan *plan) {
     if (shape->family == FAMILY_QWEN35) {
         put_hybrid_keys(plan);
     }
-    vocabulary_put(writer, shape);
+    vocabulary_put(writer, plan->target != NULL ? plan->target : shape);
 }
 
 // ---- Tensors ----
@@ -209,7 +221,7 @@ static void put_mixture(Plan *plan) {
 static void put_layer(Plan *plan) {
     const Shape *shape = plan->shape;
     put_norm(plan, "attn_norm.weight", shape->hidden);
-    if (shape_layer_attends(shape, plan->layer)) {
+    if (plan->layer == shape->layers || shape_layer_attends(shape, plan->layer)) {
         put_attention(plan);
     } else {
         put_delta_net(plan);
@@ -237,7 +249,86 @@ static void put_tensors(Plan *plan) {
     for (plan->layer = 0; plan->layer < shape->layers; plan->layer++) {
         put_layer(plan);
     }
+    if (plan->mtp) {
+        put_layer(plan);
+        put_matrix(plan, "nextn.eh_proj.weight", ROLE_QUERY, shape->hidden, 2 * shape->hidden);
+        put_norm(plan, "nextn.enorm.weight", shape->hidden);
+        put_norm(plan, "nextn.hnorm.weight", shape->hidden);
+        put_norm(plan, "nextn.shared_head_norm.weight", shape->hidden);
+    }
 }
+
+// ---- DFlash 2 ----
+
+enum {
+    DRAFT_LAYERS = 5, // and as many of the target's are tapped
+    DRAFT_BLOCK = 8,
+    DRAFT_WINDOW = 2048,
+    DRAFT_GROUP = 16,
+    DRAFT_RANK = 256,
+    DRAFT_MASK = 26, // among the special tokens
+};
+
+static Shape draft_shape(const Shape *target) {
+    Shape shape = *target;
+    shape.family = FAMILY_QWEN3;
+    shape.layers = DRAFT_LAYERS;
+    shape.feed_forward = target->experts > 0 ? 3 * target->hidden : target->feed_forward;
+    shape.heads = target->hidden < 2048 ? 4 : 32;
+    shape.kv_heads = shape.heads / 4;
+    shape.head_size = 128;
+    shape.experts = 0;
+    return shape;
+}
+
+static void put_draft_keys(Plan *plan) {
+    const Shape *target = plan->target;
+    int first = target->layers / 12;
+    int last = max_int(target->layers - 3, first);
+    int inputs[DRAFT_LAYERS]; // the layers that come after the tapped ones
+    int slides[DRAFT_LAYERS];
+    for (int layer = 0; layer < DRAFT_LAYERS; layer++) {
+        inputs[layer] = 1 + first + layer * (last - first) / (DRAFT_LAYERS - 1);
+        slides[layer] = true;
+    }
+    put_list(plan, "target_layers", GGUF_I32, inputs, DRAFT_LAYERS);
+    put_list(plan, "attention.sliding_window_pattern", GGUF_BOOL, slides, DRAFT_LAYERS);
+    if (target->family == FAMILY_QWEN35) {
+        put_list(plan, "rope.dimension_sections", GGUF_I32, (int[]){plan->shape->head_size / 2, 0, 0, 0}, 4);
+    }
+    put_size(plan, "attention.sliding_window", DRAFT_WINDOW);
+    gguf_put_integer(&plan->writer, family_key(plan, "attention.causal"), GGUF_BOOL, false);
+    put_size(plan, "block_size", DRAFT_BLOCK);
+    put_size(plan, "conv_kernel_size", 2);
+    put_size(plan, "conv_group_size", DRAFT_GROUP);
+    put_size(plan, "selector_rank", DRAFT_RANK);
+    put_size(plan, "selector_top_k",
+             target->hidden < 512 ? 8 : 16); // llama.cpp needs its square to fit a row
+    gguf_put_integer(&plan->writer, "tokenizer.ggml.mask_token_id", GGUF_U32,
+                     target->first_special + DRAFT_MASK);
+}
+
+static void put_draft_tensors(Plan *plan) {
+    int hidden = plan->shape->hidden;
+    int adjustments = 2 * 2 * hidden / DRAFT_GROUP;
+    Draw taps = {.columns = hidden, .deviation = 0.5F};
+    plan->layer = NO_LAYER;
+    put_matrix(plan, "fc.weight", ROLE_QUERY, hidden, DRAFT_LAYERS * hidden);
+    put_norm(plan, "enc.output_norm.weight", hidden);
+    put_norm(plan, "output_norm.weight", hidden);
+    put_matrix(plan, "selector_hidden.weight", ROLE_QUERY, DRAFT_RANK, hidden);
+    put_matrix(plan, "selector_predecessor.weight", ROLE_EMBEDDING, plan->shape->vocabulary, DRAFT_RANK);
+    put_matrix(plan, "selector_successor.weight", ROLE_EMBEDDING, plan->shape->vocabulary, DRAFT_RANK);
+    for (plan->layer = 0; plan->layer < DRAFT_LAYERS; plan->layer++) {
+        put_layer(plan);
+        put_stack(plan, "attn_conv_base", 2, 2, taps);
+        put_matrix(plan, "attn_conv_proj.weight", ROLE_QUERY, adjustments, hidden);
+        put_stack(plan, "ffn_conv_base", 2, 2, taps);
+        put_matrix(plan, "ffn_conv_proj.weight", ROLE_QUERY, adjustments, hidden);
+    }
+}
+
+// ---- Writing ----
 
 static bool fill(void *context, const GgufPiece *piece, int worker, void *bytes, Error *error) {
     (void)worker;
@@ -257,15 +348,30 @@ static bool fill(void *context, const GgufPiece *piece, int worker, void *bytes,
     return true;
 }
 
-bool seeded_model_write(const Shape *shape, Mix mix, uint32_t seed, Pool *pool, const char *path,
+// Frees what the plan holds.
+static bool carry_out(Plan *plan, Pool *pool, const char *path, Error *error) {
+    GgufSource source = {.fill = fill, .context = plan, .pool = pool};
+    bool written =
+        buffer_check(&plan->draws, error) && gguf_write_file(&plan->writer, &source, path, false, error);
+    gguf_writer_free(&plan->writer);
+    buffer_free(&plan->draws);
+    return written;
+}
+
+bool seeded_model_write(const Shape *shape, bool mtp, Mix mix, uint32_t seed, Pool *pool, const char *path,
                         Error *error) {
-    Plan plan = {.shape = shape, .mix = mix, .seed = seed};
+    Plan plan = {.shape = shape, .mtp = mtp, .mix = mix, .seed = seed};
     put_keys(&plan);
     put_tensors(&plan);
-    GgufSource source = {.fill = fill, .context = &plan, .pool = pool};
-    bool written =
-        buffer_check(&plan.draws, error) && gguf_write_file(&plan.writer, &source, path, false, error);
-    gguf_writer_free(&plan.writer);
-    buffer_free(&plan.draws);
-    return written;
+    return carry_out(&plan, pool, path, error);
+}
+
+bool seeded_draft_write(const Shape *target, Mix mix, uint32_t seed, Pool *pool, const char *path,
+                        Error *error) {
+    Shape shape = draft_shape(target);
+    Plan plan = {.shape = &shape, .target = target, .mix = mix, .seed = seed};
+    put_keys(&plan);
+    put_draft_keys(&plan);
+    put_draft_tensors(&plan);
+    return carry_out(&plan, pool, path, error);
 }

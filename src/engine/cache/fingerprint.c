@@ -137,7 +137,7 @@ static bool run_probe(const Runtime *runtime, Error *error) {
     Drafter *drafter = runtime->drafter;
     return model_step(runtime->model, &step, NULL, error) &&
            (runtime->draft_stores.layer_count == 0 || drafter->observe == NULL ||
-            drafter->observe(drafter, &step, error));
+            drafter->observe(drafter, &step, tokens, error));
 }
 
 bool fingerprint_arithmetic(const Runtime *runtime, uint64_t *hash, Error *error) {

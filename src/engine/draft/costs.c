@@ -2,15 +2,39 @@
 
 #include "base/numbers.h"
 
-// Hopeful for a processor: a width that is thought too cheap is tried and corrected, and one too dear is not.
-static const double FIRST_ROW_COST = 0.08;
+// The first estimates are hopeful: a width that is thought too cheap is tried and corrected, and one too dear
+// is not. Neighbouring tokens like the same experts, so a row picks only so many of its own by chance.
+static const double PROCESSOR_ROW_COST = 0.08;
+static const double GPU_ROW_COST = 0.015;
+static const double FRESH_EXPERTS = 0.6;
 static const double LEARNING_RATE = 0.2;
 static const double LARGEST_SURPRISE = 0.4; // a step that something else held up teaches no more than this
 
-StepCosts costs_start(void) {
+// The share of the weights that a step of `rows` rows reads. Each row brings experts of its own.
+static double share_read(const ModelDescription *model, int rows) {
+    ExpertShape experts = model->experts;
+    if (experts.count == 0) {
+        return 1;
+    }
+    double all = 3.0 * experts.count * experts.width * experts.hidden_size * model->layer_count;
+    double used = (double)experts.used / experts.count;
+    double idle = (1 - used) * pow(1 - FRESH_EXPERTS * used, rows - 1);
+    return 1 - idle * fmin(all / (double)model->parameter_count, 1);
+}
+
+double costs_row_share(const ModelDescription *model) {
+    return share_read(model, 1);
+}
+
+static double estimate(const ModelDescription *model, bool on_gpu, int rows) {
+    return share_read(model, rows) / share_read(model, 1) +
+           (on_gpu ? GPU_ROW_COST : PROCESSOR_ROW_COST) * (rows - 1);
+}
+
+StepCosts costs_start(const ModelDescription *model, bool on_gpu) {
     StepCosts costs = {0};
     for (int rows = 2; rows <= COSTS_MOST_ROWS; rows++) {
-        costs.rises[rows] = log1p(FIRST_ROW_COST / (1 + FIRST_ROW_COST * (rows - 2)));
+        costs.rises[rows] = log(estimate(model, on_gpu, rows) / estimate(model, on_gpu, rows - 1));
     }
     return costs;
 }

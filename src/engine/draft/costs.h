@@ -4,6 +4,8 @@
 // of two steps in a row is taken as evidence, and it is shared among the rows by which they differ.
 #pragma once
 
+#include "models/model.h"
+
 enum {
     COSTS_MOST_ROWS = 64
 };
@@ -16,7 +18,11 @@ typedef struct StepCosts {
     double row_seconds; // of a step of one row, lately; 0 until there has been a step
 } StepCosts;
 
-StepCosts costs_start(void);
+// A first estimate for a model, from the weights that each further row adds and the arithmetic that it takes.
+StepCosts costs_start(const ModelDescription *model, bool on_gpu);
+
+// The share of a model's weights that a step of one row reads: 1, unless it has experts.
+double costs_row_share(const ModelDescription *model);
 
 // The time of a step of `rows` rows, where that of one row is 1.
 double costs_of(const StepCosts *costs, int rows);

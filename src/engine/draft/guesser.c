@@ -7,8 +7,10 @@
 #include "base/numbers.h"
 #include "engine/draft/lookup.h"
 
-// With a first guess as likely as this, no dearer drafter is asked.
-static const float SURE_ENOUGH = 0.7F;
+// A dearer drafter is not asked if the first guess is less likely to be wrong than asking costs in steps. The
+// bounds are for a cost that is not yet known, or is far off.
+static const double LEAST_DOUBT = 0.1;
+static const double MOST_DOUBT = 0.3;
 
 // A costly drafter is asked while it is in credit with the reply. It earns the tokens that it gains, and pays
 // for its time and its rows, all counted in plain steps. An allowance brings it back for another try.
@@ -21,6 +23,7 @@ typedef struct Standing {
     Draft draft; // its last
     Odds odds;
     double credit;
+    double charge; // for the last time that it was asked
 } Standing;
 
 // What is known of the sequence in one slot.
@@ -28,6 +31,8 @@ struct Lane {
     RequestId id;
     int length; // at which the drafts were made
     int chosen; // the drafter whose guesses were offered
+    int32_t guesses[MOST_GUESSES];
+    int lead; // of the rotary position over the place in the sequence, which a picture changes
     Standing standings[MOST_DRAFTERS];
 };
 
@@ -39,9 +44,10 @@ bool guesser_init(Guesser *guesser, const Runtime *runtime, const DraftOptions *
     if (runtime->drafter != NULL) {
         guesser->drafters[guesser->drafter_count++] = runtime->drafter;
     }
+    guesser->looks_up = options->lookup;
     guesser->checks_all = options->checks_all;
     guesser->limits = runtime->backend->options.limits;
-    guesser->costs = costs_start();
+    guesser->costs = costs_start(&runtime->description, runtime->device.kind != BACKEND_CPU);
     size_t slots = (size_t)runtime->plan.slot_count;
     guesser->lanes = memory_allocate(slots, sizeof(Lane), error);
     guesser->sequences = memory_allocate(slots, sizeof(Sequence *), error);
@@ -64,7 +70,7 @@ void guesser_free(Guesser *guesser) {
 static void review(Guesser *guesser, const Sequence *sequence) {
     Lane *lane = &guesser->lanes[sequence->slot];
     if (lane->id != sequence->id) {
-        *lane = (Lane){.id = sequence->id, .length = sequence->length};
+        *lane = (Lane){.id = sequence->id, .length = sequence->length, .lead = lane->lead};
         for (int number = 0; number < MOST_DRAFTERS; number++) {
             lane->standings[number].credit = MOST_CREDIT;
         }
@@ -82,14 +88,13 @@ static void review(Guesser *guesser, const Sequence *sequence) {
 
 // ---- Asking ----
 
-static Offer make_offer(const Standing *standing) {
-    Offer offer = {.count = standing->draft.count};
-    float chance = 1;
-    for (int index = 0; index < offer.count; index++) {
-        chance *= odds_correct(&standing->odds, standing->draft.chances[index]);
-        offer.chances[index] = chance;
+// Adds guesses that follow those of the offer.
+static void add_to_offer(Offer *offer, const Draft *draft, const Odds *odds) {
+    float chance = offer->count > 0 ? offer->chances[offer->count - 1] : 1;
+    for (int index = 0; index < draft->count; index++) {
+        chance *= odds_correct(odds, draft->chances[index]);
+        offer->chances[offer->count++] = chance;
     }
-    return offer;
 }
 
 static float expected_tokens(const Offer *offer) {
@@ -112,14 +117,20 @@ static int guess_room(const Guesser *guesser, const Sequence *sequence, int runn
     return min_int(sequence_guess_room(sequence), rows - 1);
 }
 
+static bool is_worth_asking(const Guesser *guesser, int number, const Standing *standing,
+                            const Offer *offer) {
+    if (guesser->drafters[number]->costly && !guesser->checks_all && standing->credit <= 0) {
+        return false;
+    }
+    return offer->count == 0 || 1 - offer->chances[0] > fmin(fmax(standing->charge, LEAST_DOUBT), MOST_DOUBT);
+}
+
 static int write_orders(Guesser *guesser, int number, int count, int running_count) {
     int order_count = 0;
     for (int index = 0; index < count; index++) {
         const Sequence *sequence = guesser->sequences[index];
-        const Offer *offer = &guesser->offers[index];
-        bool rests = guesser->drafters[number]->costly && !guesser->checks_all &&
-                     guesser->lanes[sequence->slot].standings[number].credit <= 0;
-        if (rests || (offer->count > 0 && offer->chances[0] >= SURE_ENOUGH)) {
+        const Lane *lane = &guesser->lanes[sequence->slot];
+        if (!is_worth_asking(guesser, number, &lane->standings[number], &guesser->offers[index])) {
             continue;
         }
         guesser->drafts[order_count].count = 0;
@@ -128,9 +139,12 @@ static int write_orders(Guesser *guesser, int number, int count, int running_cou
             .slot = sequence->slot,
             .tokens = sequence->tokens,
             .length = sequence->length,
+            .position = sequence->length - 1 + lane->lead,
             .pages = sequence->trail.pages,
             .room = min_int(sequence->trail.count * PAGE_TOKENS, guesser->limits.context),
             .request = &sequence->request,
+            .penalties = &sequence->penalties,
+            .odds = &lane->standings[number].odds,
             .most = guess_room(guesser, sequence, running_count),
             .least_chance = guesser->checks_all ? 0 : (float)row_price(guesser, running_count),
         };
@@ -138,7 +152,35 @@ static int write_orders(Guesser *guesser, int number, int count, int running_cou
     return order_count;
 }
 
-// Each sequence keeps the better of its offer so far and this drafter's.
+// Lookup goes on from the end of another drafter's guesses, which follow the sequence's tokens.
+static void extend(const Lane *lane, const DraftOrder *order, int32_t *guesses, Offer *offer) {
+    if (offer->count == 0 || offer->count == order->most ||
+        offer->chances[offer->count - 1] <= order->least_chance) {
+        return;
+    }
+    Draft more = lookup_guesses(order->tokens, order->length + offer->count, order->most - offer->count);
+    memcpy(guesses + offer->count, more.tokens, (size_t)more.count * sizeof *guesses);
+    add_to_offer(offer, &more, &lane->standings[0].odds);
+}
+
+// The sequence keeps the better of its offer so far and this drafter's.
+static void weigh(Guesser *guesser, int number, int index, const DraftOrder *order) {
+    Lane *lane = &guesser->lanes[order->slot];
+    const Standing *standing = &lane->standings[number];
+    int32_t *guesses = guesser->sequences[index]->tokens + order->length;
+    memcpy(guesses, standing->draft.tokens, (size_t)standing->draft.count * sizeof *guesses);
+    Offer offer = {0};
+    add_to_offer(&offer, &standing->draft, &standing->odds);
+    if (guesser->looks_up && number > 0) {
+        extend(lane, order, guesses, &offer);
+    }
+    if (expected_tokens(&offer) > expected_tokens(&guesser->offers[index])) {
+        guesser->offers[index] = offer;
+        lane->chosen = number;
+        memcpy(lane->guesses, guesses, (size_t)offer.count * sizeof *guesses);
+    }
+}
+
 static bool ask(Guesser *guesser, int number, int count, int running_count, Error *error) {
     Drafter *drafter = guesser->drafters[number];
     int order_count = write_orders(guesser, number, count, running_count);
@@ -154,13 +196,10 @@ static bool ask(Guesser *guesser, int number, int count, int running_count, Erro
             continue;
         }
         Standing *standing = &guesser->lanes[slot].standings[number];
-        standing->draft = guesser->drafts[order++];
-        standing->credit -= fmin(steps * running_count / order_count, LARGEST_CHARGE);
-        Offer offer = make_offer(standing);
-        if (expected_tokens(&offer) > expected_tokens(&guesser->offers[index])) {
-            guesser->offers[index] = offer;
-            guesser->lanes[slot].chosen = number;
-        }
+        standing->draft = guesser->drafts[order];
+        standing->charge = fmin(steps * running_count / order_count, LARGEST_CHARGE);
+        standing->credit -= standing->charge;
+        weigh(guesser, number, index, &guesser->orders[order++]);
     }
     return true;
 }
@@ -179,7 +218,7 @@ static void hand_over(Guesser *guesser, int count, int running_count) {
         Lane *lane = &guesser->lanes[sequence->slot];
         Standing *standing = &lane->standings[lane->chosen];
         sequence->guess_count = guesser->offers[index].width;
-        memcpy(sequence->tokens + sequence->length, standing->draft.tokens,
+        memcpy(sequence->tokens + sequence->length, lane->guesses,
                (size_t)sequence->guess_count * sizeof(int32_t));
         standing->credit -= sequence->guess_count * row_price(guesser, running_count);
     }
@@ -212,15 +251,21 @@ bool guesser_plan(Guesser *guesser, const SequenceQueue *running, Error *error) 
     return true;
 }
 
-bool guesser_observe(Guesser *guesser, const Step *step, double seconds, Error *error) {
+bool guesser_observe(Guesser *guesser, const Step *step, const int32_t *followers, double seconds,
+                     Error *error) {
     if (step->runs[step->run_count - 1].kind == RUN_GENERATED && step->output_count == step->row_count) {
         costs_record(&guesser->costs, step->run_count, step->row_count, seconds);
     } else {
         costs_interrupt(&guesser->costs);
     }
+    const Position *end = step->positions;
+    for (const Run *run = step->runs; run < step->runs + step->run_count; run++) {
+        end += run->row_count;
+        guesser->lanes[run->slot].lead = end[-1].axes[0] - (run->history + run->row_count - 1);
+    }
     for (int number = 0; number < guesser->drafter_count; number++) {
         Drafter *drafter = guesser->drafters[number];
-        if (drafter->observe != NULL && !drafter->observe(drafter, step, error)) {
+        if (drafter->observe != NULL && !drafter->observe(drafter, step, followers, error)) {
             return false;
         }
     }

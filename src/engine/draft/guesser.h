@@ -18,6 +18,7 @@ typedef struct Guesser {
     Drafter lookup;
     Drafter *drafters[MOST_DRAFTERS]; // borrowed; the cheapest first
     int drafter_count;
+    bool looks_up;
     bool checks_all; // whether it pays or not
     StepLimits limits;
     StepCosts costs;
@@ -37,5 +38,6 @@ void guesser_free(Guesser *guesser);
 // Sets the guesses of each running sequence, which may be none. False means that the device failed.
 bool guesser_plan(Guesser *guesser, const SequenceQueue *running, Error *error);
 
-// Follows each step.
-bool guesser_observe(Guesser *guesser, const Step *step, double seconds, Error *error);
+// Follows each step. `followers` are as in Drafter.observe.
+bool guesser_observe(Guesser *guesser, const Step *step, const int32_t *followers, double seconds,
+                     Error *error);

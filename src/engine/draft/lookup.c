@@ -37,23 +37,23 @@ static float chance_after(int matched) {
     return ((float)matched - 0.4F) / ((float)matched + 3);
 }
 
-static void copy_echo(const DraftOrder *order, Draft *draft) {
-    Echo echo = find_echo(order->tokens, order->length);
-    draft->count = echo.length > 0 ? order->most : 0;
-    for (int index = 0; index < draft->count; index++) {
+Draft lookup_guesses(const int32_t *tokens, int length, int most) {
+    Echo echo = find_echo(tokens, length);
+    Draft draft = {.count = echo.length > 0 ? most : 0};
+    for (int index = 0; index < draft.count; index++) {
         // A short period runs on into the guesses themselves.
         int source = echo.end + index;
-        draft->tokens[index] =
-            source < order->length ? order->tokens[source] : draft->tokens[source - order->length];
-        draft->chances[index] = chance_after(echo.length + index);
+        draft.tokens[index] = source < length ? tokens[source] : draft.tokens[source - length];
+        draft.chances[index] = chance_after(echo.length + index);
     }
+    return draft;
 }
 
 static bool propose(Drafter *drafter, const DraftOrder *orders, int count, Draft *drafts, Error *error) {
     (void)drafter;
     (void)error;
     for (int index = 0; index < count; index++) {
-        copy_echo(&orders[index], &drafts[index]);
+        drafts[index] = lookup_guesses(orders[index].tokens, orders[index].length, orders[index].most);
     }
     return true;
 }

@@ -3,5 +3,8 @@
 
 #include "engine/draft/drafter.h"
 
-// It keeps nothing and owns nothing.
+// Up to `most` guesses at what follows the `length` tokens.
+Draft lookup_guesses(const int32_t *tokens, int length, int most);
+
+// The same as a drafter. It keeps nothing and owns nothing.
 Drafter lookup_drafter(void);

@@ -8,10 +8,10 @@ enum {
 };
 
 // Zeroed, it takes the drafter at its word.
-typedef struct Odds {
+struct Odds {
     float tries[ODDS_GRADES];
     float hits[ODDS_GRADES];
-} Odds;
+};
 
 // The chance of a guess for which the drafter claims `chance`.
 float odds_correct(const Odds *odds, float chance);

@@ -5,20 +5,21 @@
 #include "backend/noise.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "engine/draft/choose.h"
+#include "engine/draft/costs.h"
+#include "engine/draft/draft_step.h"
 #include "weights/checkpoint.h"
 
 enum {
     WINDOW = 2048 // tokens of each sequence; when it is full, the later half is read afresh
 };
 
-static const float USUAL_CHANCE = 0.75F; // of a guess that has yet to be made
-
 // How far the model has read one slot's sequence. Guesses are never part of that.
 typedef struct Reading {
     RequestId id;
     int start; // the sequence's token that the model takes for its first
     int done;
-    float chance; // that all guesses of the draft under way are right; 0 when it is over
+    bool goes_on; // the draft under way is not over
 } Reading;
 
 typedef struct SmallModel {
@@ -35,11 +36,7 @@ typedef struct SmallModel {
     int32_t *pages;    // [slot][page of the window]
     float *logits;
 
-    Step step; // a view of the arrays below
-    Run *runs;
-    int32_t *tokens;
-    Position *positions;
-    int32_t *outputs;
+    DraftStep rows;
     Sampling *samplings;
     int *askers; // [output]: which order it is for
     int32_t *drawn;
@@ -47,25 +44,17 @@ typedef struct SmallModel {
 
 // ---- Steps ----
 
-static void clear_step(SmallModel *small) {
-    small->step = (Step){.runs = small->runs,
-                         .tokens = small->tokens,
-                         .positions = small->positions,
-                         .outputs = small->outputs};
-}
-
 // `place` is that of the first of `tokens` in the sequence.
 static void add_run(SmallModel *small, int slot, Run run, const int32_t *tokens, int place) {
-    Step *step = &small->step;
     run.slot = slot;
     run.history = place - small->readings[slot].start;
     run.pages = small->pages + (size_t)slot * (size_t)divide_up(small->window, PAGE_TOKENS);
-    small->runs[step->run_count++] = run;
+    draft_step_add_run(&small->rows, run);
     for (int row = 0; row < run.row_count; row++) {
-        int position = run.history + row;
         // The two embeddings may be padded to different lengths.
-        small->tokens[step->row_count] = tokens[row] < small->vocabulary ? tokens[row] : 0;
-        small->positions[step->row_count++] = (Position){{position, position, position}};
+        int32_t token = tokens[row] < small->vocabulary ? tokens[row] : 0;
+        bool is_output = run.kind == RUN_GENERATED && row == run.row_count - 1;
+        draft_step_add_row(&small->rows, token, run.history + row, is_output);
     }
 }
 
@@ -77,14 +66,14 @@ static bool catch_up(SmallModel *small, const DraftOrder *order, int rows, Error
         int start = small->window < WINDOW ? 0 : max_int(order->length - WINDOW / 2, 0);
         *reading = (Reading){.id = order->id, .start = start, .done = start};
     }
-    reading->chance = 1;
+    reading->goes_on = true;
     while (order->length - reading->done > rows) {
         int count = min_int(order->length - 1 - reading->done, small->limits.rows);
-        clear_step(small);
+        draft_step_clear(&small->rows);
         add_run(small, order->slot, (Run){.row_count = count, .kind = RUN_PROMPT, .commits = true},
                 order->tokens + reading->done, reading->done);
         reading->done += count;
-        if (!model_step(small->model, &small->step, NULL, error)) {
+        if (!model_step(small->model, &small->rows.step, NULL, error)) {
             return false;
         }
     }
@@ -108,15 +97,14 @@ static bool add_guess(SmallModel *small, const DraftOrder *order, const Draft *d
                 order->length + first);
     }
     const Request *request = order->request;
-    small->samplings[small->step.output_count] = (Sampling){
+    small->samplings[small->rows.step.output_count - 1] = (Sampling){
         .temperature = request->sampling.temperature,
         .top_k = request->sampling.top_k,
         .top_p = request->sampling.top_p,
         .min_p = request->sampling.min_p,
         .noise_key = noise_key(request->seed, request->choice, order->length + draft->count),
     };
-    small->outputs[small->step.output_count++] = small->step.row_count - 1;
-    small->step.samplings = small->samplings;
+    small->rows.step.samplings = small->samplings;
     return true;
 }
 
@@ -135,7 +123,7 @@ static bool take_guess(SmallModel *small, int output, const DraftOrder *order, D
     Reading *reading = &small->readings[order->slot];
     int32_t token = small->drawn[output];
     if (token < 0 || token >= small->target_vocabulary) {
-        reading->chance = 0;
+        reading->goes_on = false;
         return true;
     }
     if (!model_read_logits(small->model, output, 1, small->logits, error)) {
@@ -145,12 +133,7 @@ static bool take_guess(SmallModel *small, int output, const DraftOrder *order, D
     float chance = 0.2F + 0.76F * probability(small->logits, small->vocabulary, token);
     draft->tokens[draft->count] = token;
     draft->chances[draft->count++] = chance;
-    reading->chance *= chance;
-    bool pays =
-        order->least_chance == 0 || reading->chance * USUAL_CHANCE > order->least_chance + small->cost;
-    if (!pays || draft->count == order->most) {
-        reading->chance = 0;
-    }
+    reading->goes_on = next_guess_pays(order, draft, small->cost);
     return true;
 }
 
@@ -163,20 +146,20 @@ static bool propose(Drafter *drafter, const DraftOrder *orders, int count, Draft
         }
     }
     for (;;) {
-        clear_step(small);
+        draft_step_clear(&small->rows);
         for (int index = 0; index < count; index++) {
-            if (small->readings[orders[index].slot].chance > 0 &&
+            if (small->readings[orders[index].slot].goes_on &&
                 add_guess(small, &orders[index], &drafts[index], rows)) {
-                small->askers[small->step.output_count - 1] = index;
+                small->askers[small->rows.step.output_count - 1] = index;
             }
         }
-        if (small->step.run_count == 0) {
+        if (small->rows.step.run_count == 0) {
             return true;
         }
-        if (!model_step(small->model, &small->step, small->drawn, error)) {
+        if (!model_step(small->model, &small->rows.step, small->drawn, error)) {
             return false;
         }
-        for (int output = 0; output < small->step.output_count; output++) {
+        for (int output = 0; output < small->rows.step.output_count; output++) {
             int index = small->askers[output];
             if (!take_guess(small, output, &orders[index], &drafts[index], error)) {
                 return false;
@@ -218,23 +201,31 @@ bool small_model_check(const Checkpoint *checkpoint, const Tokenizer *target, Er
                                   checkpoint_path(checkpoint), token);
 }
 
+static void destroy(Drafter *drafter) {
+    SmallModel *small = (SmallModel *)drafter;
+    model_free(small->model);
+    free(small->readings);
+    free(small->pages);
+    free(small->logits);
+    free(small->samplings);
+    free(small->askers);
+    free(small->drawn);
+    draft_step_free(&small->rows);
+    free(small);
+}
+
 static bool make_room(SmallModel *small, Error *error) {
     size_t slots = (size_t)small->slot_count;
-    size_t rows = (size_t)small->limits.rows;
     int page_count = small->slot_count * divide_up(small->window, PAGE_TOKENS);
     small->readings = memory_allocate(slots, sizeof(Reading), error);
     small->pages = memory_allocate((size_t)page_count, sizeof(int32_t), error);
     small->logits = memory_allocate((size_t)small->vocabulary, sizeof(float), error);
-    small->runs = memory_allocate(slots, sizeof(Run), error);
-    small->tokens = memory_allocate(rows, sizeof(int32_t), error);
-    small->positions = memory_allocate(rows, sizeof(Position), error);
-    small->outputs = memory_allocate(slots, sizeof(int32_t), error);
     small->samplings = memory_allocate(slots, sizeof(Sampling), error);
     small->askers = memory_allocate(slots, sizeof(int), error);
     small->drawn = memory_allocate(slots, sizeof(int32_t), error);
-    if (small->readings == NULL || small->pages == NULL || small->logits == NULL || small->runs == NULL ||
-        small->tokens == NULL || small->positions == NULL || small->outputs == NULL ||
-        small->samplings == NULL || small->askers == NULL || small->drawn == NULL) {
+    if (small->readings == NULL || small->pages == NULL || small->logits == NULL ||
+        small->samplings == NULL || small->askers == NULL || small->drawn == NULL ||
+        !draft_step_init(&small->rows, small->limits, error)) {
         return false;
     }
     for (int page = 0; page < page_count; page++) {
@@ -254,39 +245,21 @@ Drafter *small_model_load(const Checkpoint *checkpoint, Backend *backend, const 
     const ModelDescription *description = model_description(model);
     StoreSet stores = model_stores(model);
     *small = (SmallModel){
-        .base = {.propose = propose, .costly = true},
+        .base = {.propose = propose, .destroy = destroy, .costly = true},
         .model = model,
         .limits = backend->options.limits,
         .vocabulary = description->vocabulary,
         .target_vocabulary = target->vocabulary,
         .recurrent = stores_measure(&stores).state > 0,
-        .cost = (float)description->weight_size / (float)target->weight_size,
+        .cost =
+            (float)((double)description->weight_size / (double)target->weight_size / costs_row_share(target)),
         .window = min_int(backend->options.limits.context, WINDOW),
         .slot_count = slot_count,
     };
     small->limits.rows = stores_longest_run(&stores);
     if (!make_room(small, error)) {
-        small_model_free(&small->base);
+        destroy(&small->base);
         return NULL;
     }
     return &small->base;
-}
-
-void small_model_free(Drafter *drafter) {
-    SmallModel *small = (SmallModel *)drafter;
-    if (small == NULL) {
-        return;
-    }
-    model_free(small->model);
-    free(small->readings);
-    free(small->pages);
-    free(small->logits);
-    free(small->runs);
-    free(small->tokens);
-    free(small->positions);
-    free(small->outputs);
-    free(small->samplings);
-    free(small->askers);
-    free(small->drawn);
-    free(small);
 }

@@ -9,9 +9,6 @@
 bool small_model_check(const Checkpoint *checkpoint, const Tokenizer *target, Error *error);
 
 // Loads the model beside the one that it guesses for, with memory of its own for `slot_count` sequences. The
-// back end must outlive it, and the checkpoint need not. The caller owns the result.
+// back end must outlive it, and the checkpoint need not. The caller destroys the result.
 Drafter *small_model_load(const Checkpoint *checkpoint, Backend *backend, const ModelDescription *target,
                           int slot_count, Error *error);
-
-// Takes NULL.
-void small_model_free(Drafter *drafter);

@@ -27,7 +27,7 @@ static int hand_out(Offer *offers, int count, const StepCosts *costs, int plain_
     for (int given = 1; given <= rows && (offer = likeliest(offers, count)) != NULL; given++) {
         tokens += offer->chances[offer->width++];
         double speed = tokens / costs_of(costs, plain_rows + given);
-        if (speed > best_speed) {
+        if (speed >= best_speed) {
             best_speed = speed;
             best_rows = given;
         }
