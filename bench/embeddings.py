@@ -11,7 +11,7 @@ import random
 import time
 import urllib.request
 
-WORDS = ["the", "small", "bird", "feeds", "on", "mud", "in", "winter", "and", "whole", "flocks", "turn", "as", "one", "above", "a", "rising", "tide"]
+WORDS = ["the", "small", "bird", "feeds", "on", "mud", "in", "winter", "and", "whole", "flocks", "turn"]
 CASES = {"256 sentences": (256, 14), "32 paragraphs": (32, 200), "1 sentence": (1, 14)}
 
 
