@@ -71,9 +71,7 @@ static Feed make_scores(Rig *rig, Scores scores, int count) {
 }
 
 static Layer make_layer(Rig *rig, Shape shape) {
-    if (rig->ops->experts == NULL) {
-        skip();
-    }
+
     ExpertShape experts = shape.experts;
     int hidden = experts.hidden_size;
     rig_describe(rig, "%d of %d experts, %d x %d, %s %s %s, scores %d", experts.used, experts.count,

@@ -30,12 +30,21 @@ bool gpu_read_rows(Backend *backend, const Rows *rows, int first, int count, flo
     if (view.is_packed) {
         return read_packed(gpu, rows, first, count, values, error);
     }
-    size_t width = (size_t)rows->width;
-    for (size_t row = 0; row < (size_t)count; row++) {
-        DeviceAddress source = view.data + ((size_t)first + row) * (size_t)view.stride * sizeof(float);
-        if (!gpu->driver->ops->download(gpu->driver, values + row * width, source, width * sizeof(float),
+    // Each download is a wait, so as many rows as the dock holds come at once, with their padding.
+    size_t row_size = (size_t)view.stride * sizeof(float);
+    int batch = max_int(1, (int)(DOCK_SIZE / row_size));
+    for (int done = 0; done < count; done += batch) {
+        size_t taken = (size_t)min_int(batch, count - done);
+        size_t used_size = (size_t)rows->width * sizeof(float);
+        float *target = values + (size_t)done * (size_t)rows->width;
+        void *landing = taken > 1 ? (void *)gpu->driver->dock : target;
+        DeviceAddress source = view.data + (size_t)(first + done) * row_size;
+        if (!gpu->driver->ops->download(gpu->driver, landing, source, (taken - 1) * row_size + used_size,
                                         error)) {
             return false;
+        }
+        for (size_t row = 0; taken > 1 && row < taken; row++) {
+            memcpy(target + row * (size_t)rows->width, gpu->driver->dock + row * row_size, used_size);
         }
     }
     return true;

@@ -15,11 +15,14 @@ struct alignas(16) RouteMemory {
 
 // How many experts come before this thread's.
 FUNCTION int expert_rank(SHARED const float *scores, int count, int own) {
+    float score = scores[own];
     int rank = 0;
-    for (int first = 0; first < count; first += 4) {
-        Floats4 rivals = *(SHARED const Floats4 *)(scores + first);
-        UNROLL for (int at = 0; at < 4; at++) {
-            rank += first + at < own ? rivals[at] >= scores[own] : rivals[at] > scores[own];
+    for (int first = 0; first < count; first += LANES) {
+        UNROLL for (int quad = first; quad < first + LANES; quad += 4) {
+            Floats4 rivals = *(SHARED const Floats4 *)(scores + quad);
+            UNROLL for (int at = 0; at < 4; at++) {
+                rank += int(rivals[at] > score) | (int(rivals[at] == score) & int(quad + at < own));
+            }
         }
     }
     return rank;
@@ -29,22 +32,29 @@ FUNCTION int expert_rank(SHARED const float *scores, int count, int own) {
 // tasks.
 KERNEL(experts_route, RouteArguments, ROUTE_THREADS, 2) {
     THREADGROUP(RouteMemory, memory);
+    if (arguments.norm.weight && warp_of(place) == 0) {
+        prefetch(arguments.norm.weight, arguments.norm.width * 4, place.thread);
+    }
     await_inputs();
     int row = arguments.first_row + place.x;
     int expert = place.thread;
     bool exists = expert < arguments.expert_count;
     float score = exists ? fmax(row_values(arguments.scores, row)[expert], -0x1.fffffep127F) : -INFINITY;
     memory->scores[expert] = score;
-    DEVICE const float *input = row_values(arguments.input, row);
+    DEVICE const Floats4 *input = (DEVICE const Floats4 *)row_values(arguments.input, row);
     float squares = 0.0F;
-    for (int column = place.thread; column < arguments.norm.width; column += ROUTE_THREADS) {
-        squares = fma(input[column], input[column], squares);
+    for (int quad = place.thread; quad * 4 < arguments.norm.width; quad += ROUTE_THREADS) {
+        Floats4 values = input[quad];
+        UNROLL for (int at = 0; at < 4; at++) {
+            squares = fma(values[at], values[at], squares);
+        }
     }
     float factor = norm_factor(arguments.norm, group_sum(squares, place, &memory->squares));
-    for (int column = place.thread; column < arguments.norm.width; column += ROUTE_THREADS) {
-        float value =
-            arguments.norm.weight ? input[column] * factor * arguments.norm.weight[column] : input[column];
-        rows_store(arguments.normed, place.x, column, value);
+    DEVICE const Floats4 *weights = (DEVICE const Floats4 *)arguments.norm.weight;
+    for (int quad = place.thread; quad * 4 < arguments.norm.width; quad += ROUTE_THREADS) {
+        Floats4 values = input[quad];
+        store_four(arguments.normed, place.x, quad * 4,
+                   weights ? normed(values, factor, weights[quad]) : values);
     }
     int rank = exists ? expert_rank(memory->scores, arguments.expert_count, expert) : arguments.used;
     if (rank < arguments.used) {
