@@ -83,6 +83,16 @@ def test_a_prompt_survives_kill_9(dunlin, model, home):
         server.wait_for_log(r"reused 320 tokens from disk \(the whole prompt was known\), read 1 ")
 
 
+def test_a_saved_window_does_not_grow_with_the_prompt(dunlin, fixtures_dir, home):
+    model = fixtures_dir / "gemma4.gguf"
+    prompts = [prompt(length, length) for length in (129, 897)]
+    with serving(dunlin, model, home) as server:
+        texts = [ask(server, tokens)[0] for tokens in prompts]
+    assert len({path.stat().st_size for path in entries(home, "*.state")}) == 1
+    with serving(dunlin, model, home) as server:
+        assert [ask(server, tokens) for tokens in prompts] == list(zip(texts, (128, 896), strict=True))
+
+
 def test_the_folder_is_private(dunlin, hybrid, home):
     (home / "cache" / "prompts").mkdir(parents=True, mode=0o755)
     ask_once(dunlin, hybrid, home, prompt(1))

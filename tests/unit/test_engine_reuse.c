@@ -165,6 +165,30 @@ static void test_an_uncached_request_neither_takes_nor_leaves(void **state) {
     spy_close(engine);
 }
 
+// A step may be far larger than a ring, which then takes a prompt in several runs.
+static void test_a_window_resumes_from_the_disk_in_a_ring_of_another_size(void **state) {
+    (void)state;
+    Path model = fixture_path("gemma4.gguf");
+    Path folder = scratch_path("windows");
+    random_tokens(1, tokens, LONG);
+    Request request = plain_request(tokens, 1500, 20);
+    request.logprobs = true;
+    SpyOptions options = {.engine = {.cache_folder = folder.text}, .rows = 48};
+    Engine *engine = spy_open(model.text, &options);
+    HeardReply cold = reply_to(engine, request);
+    spy_close(engine);
+
+    options.rows = 4096;
+    engine = spy_open(model.text, &options);
+    HeardReply restarted = reply_to(engine, request);
+    request.uncached = true;
+    HeardReply in_long_runs = reply_to(engine, request);
+    spy_close(engine);
+    assert_reuse(restarted, 1499, "from disk");
+    assert_same_reply(&restarted, &cold);
+    assert_same_reply(&in_long_runs, &cold);
+}
+
 #define ON_BOTH_MODELS(test)                                                                                 \
     cmocka_unit_test_prestate(test, (void *)HYBRID), cmocka_unit_test_prestate(test, (void *)PLAIN)
 
@@ -177,6 +201,7 @@ int main(void) {
         cmocka_unit_test(test_a_state_is_saved_where_prompts_branch_and_within_long_ones),
         ON_BOTH_MODELS(test_requests_that_share_a_cold_prefix_read_it_once),
         ON_BOTH_MODELS(test_what_memory_has_lost_comes_from_the_disk),
+        cmocka_unit_test(test_a_window_resumes_from_the_disk_in_a_ring_of_another_size),
         ON_BOTH_MODELS(test_an_uncached_request_neither_takes_nor_leaves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
