@@ -185,6 +185,13 @@ def test_the_key_covers_formats_but_not_threads(dunlin, fixtures_dir, home):
     assert warm == [(text, 320) for text, _ in cold]
 
 
+def test_the_key_covers_stretched_positions(dunlin, fixtures_dir, home):
+    def reused(context):
+        return ask_once(dunlin, fixtures_dir / "qwen3.gguf", home, prompt(1), "--max-context", context)[1]
+
+    assert [reused(context) for context in ("1K", "2K", "64K", "128K", "64K")] == [0, 320, 0, 0, 320]
+
+
 def test_the_cap_holds_and_the_oldest_prompt_goes_first(dunlin, hybrid, home):
     for seed in range(8):
         with serving(dunlin, hybrid, home, "--max-cache-disk", "1M") as server:
