@@ -210,6 +210,7 @@ def test_a_prompt_larger_than_the_cap_keeps_its_beginning(dunlin, fixtures_dir, 
     text, _ = ask_once(*arguments)
     pages = len(entries(home, "*.page"))
     assert 0 < pages < 2000 // 32
+    assert len(entries(home, "*.weights")) == 2
     assert ask_once(*arguments) == (text, pages * 32)
 
 

@@ -21,6 +21,8 @@ enum {
 };
 
 static const size_t LARGEST_DEFAULT_CAP = (size_t)32 << 30;
+// A hash of weights is tiny, and a long prompt must not push out the one that its own entries are found by.
+static const int64_t WEIGHTS_GRACE = (int64_t)24 * 3600 * NANOSECONDS;
 static const char USAGE[] = "usage";
 static const char UNFINISHED[] =
     "unfinished"; // one name is enough under the lock, and crashes leave no litter
@@ -179,7 +181,8 @@ static bool shrink(const Shelf *shelf, Usage *usage, size_t target, int64_t stam
     int64_t future = clock_wall_nanoseconds() + (int64_t)3600 * NANOSECONDS;
     for (size_t index = 0; index < count && usage->size > target; index++) {
         const ShelfItem *item = &items[index];
-        if ((item->stamp < stamp || item->stamp > future) && remove_file(shelf, item->name.text)) {
+        int64_t grace = item->kind == ENTRY_WEIGHTS ? WEIGHTS_GRACE : 0;
+        if ((item->stamp < stamp - grace || item->stamp > future) && remove_file(shelf, item->name.text)) {
             usage->size -= item->size;
         }
     }
