@@ -290,9 +290,9 @@ Weights load_host_matrix(Loader *loader, Role role, int rows, int columns) {
     size_t code_size = weight_bytes(weights->type, (size_t)rows * (size_t)columns);
     memcpy(data, weights->data, code_size);
     if (weights->scales) {
-        size_t half = (size - code_size) / 2;
-        copy.scales = memcpy(data + code_size, weights->scales, half);
-        copy.offsets = memcpy(data + code_size + half, weights->offsets, half);
+        size_t apart = weights_size_apart(weights);
+        copy.scales = memcpy(data + code_size, weights->scales, apart);
+        copy.offsets = weights->offsets ? memcpy(data + code_size + apart, weights->offsets, apart) : NULL;
     }
     checkpoint_release(loader->checkpoint, weights);
     return copy;

@@ -101,7 +101,73 @@ typedef struct BlockIQ4XS {
     uint8_t nibbles[8][16];
 } BlockIQ4XS;
 
-// MLX's codes are one stream of bits: neighbours share a byte.
-typedef struct BlockAffine4 {
-    uint8_t codes[32];
-} BlockAffine4;
+typedef struct BlockMXFP4 {
+    uint8_t exponent;
+    uint8_t nibbles[16];
+} BlockMXFP4;
+
+// These codes are one stream of bits, the lowest first, as are all of MLX's.
+typedef struct BlockQ2 {
+    Half scale;
+    uint8_t stream[16];
+} BlockQ2;
+
+typedef struct BlockPQ2 {
+    Half scale;
+    uint8_t stream[32];
+} BlockPQ2;
+
+// ---- With a grid. `indices` are the low 8 bits, and multipliers are stored without their lowest bit ----
+
+typedef struct BlockIQ1S {
+    Half scale;
+    uint8_t indices[32];
+    Half rests[8]; // of 32 weights: 3 more bits of each index, 3 of multiplier, and the sign
+} BlockIQ1S;
+
+typedef struct BlockIQ1M {
+    uint8_t indices[32];
+    uint8_t rests[16]; // a nibble for each index: 3 more bits, and the sign
+    Half factors[4];   // four multipliers of 3 bits, and a nibble of the scale
+} BlockIQ1M;
+
+// Of 32 weights: the first 7 signs of each 8, and then 4 bits of multiplier.
+typedef struct ChunkTail {
+    Half halves[2];
+} ChunkTail;
+
+typedef struct BlockIQ2XXS {
+    Half scale;
+    struct {
+        uint8_t indices[4];
+        ChunkTail tail;
+    } chunks[8];
+} BlockIQ2XXS;
+
+typedef struct BlockIQ2XS {
+    Half scale;
+    Half runs[32]; // 9 bits of index, and 7 signs
+    uint8_t multiplier_nibbles[8];
+} BlockIQ2XS;
+
+typedef struct BlockIQ2S {
+    Half scale;
+    uint8_t indices[32];
+    uint8_t signs[32];
+    uint8_t high_pairs[8];
+    uint8_t multiplier_nibbles[8];
+} BlockIQ2S;
+
+typedef struct BlockIQ3XXS {
+    Half scale;
+    uint8_t indices[64];
+    ChunkTail tails[8];
+} BlockIQ3XXS;
+
+typedef struct BlockIQ3S {
+    Half scale;
+    uint8_t indices[64];
+    uint8_t high_bits[8];
+    uint8_t signs[32];
+    uint8_t multiplier_nibbles[4];
+} BlockIQ3S;

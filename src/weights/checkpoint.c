@@ -232,7 +232,7 @@ float *checkpoint_floats(const Checkpoint *checkpoint, const char *name, int cou
 
 void checkpoint_release(const Checkpoint *checkpoint, const Weights *weights) {
     size_t size = weight_bytes(weights->type, (size_t)weights->rows * (size_t)weights->columns);
-    size_t size_apart = (weights_size(weights) - size) / 2;
+    size_t size_apart = weights_size_apart(weights);
     tensor_set_release(&checkpoint->set, weights->data, size);
     tensor_set_release(&checkpoint->set, weights->scales, size_apart);
     tensor_set_release(&checkpoint->set, weights->offsets, size_apart);

@@ -47,7 +47,8 @@ typedef struct Tensor {
     // The last dimension is its columns, and all others together its rows. MLX's `X.scales` and `X.biases`
     // are part of `X.weight`, whose shape counts weights and not words.
     Weights weights;
-    const char *foreign_type; // NULL, or the name of a type that Dunlin cannot run: `weights` is then empty
+    const char
+        *foreign_type; // NULL, or the name of a type that Dunlin cannot run: `weights` then has no rows
 } Tensor;
 
 // `path` is a GGUF file, any part of a split one, or a folder. `options` may be NULL. The caller owns the

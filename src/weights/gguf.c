@@ -14,20 +14,21 @@ typedef struct ForeignType {
 
 // A file that holds these still opens, so that it can be inspected.
 static const ForeignType FOREIGN_TYPES[] = {
-    {9, "Q8_1", 32, 36},      {15, "Q8_K", 256, 292}, {16, "IQ2_XXS", 256, 66}, {17, "IQ2_XS", 256, 74},
-    {18, "IQ3_XXS", 256, 98}, {19, "IQ1_S", 256, 50}, {21, "IQ3_S", 256, 110},  {22, "IQ2_S", 256, 82},
-    {24, "I8", 1, 1},         {25, "I16", 1, 2},      {26, "I32", 1, 4},        {27, "I64", 1, 8},
-    {28, "F64", 1, 8},        {29, "IQ1_M", 256, 56}, {34, "TQ1_0", 256, 54},   {35, "TQ2_0", 256, 66},
-    {39, "MXFP4", 32, 17},    {40, "NVFP4", 64, 36},  {41, "Q1_0", 128, 18},    {42, "Q2_0", 64, 18},
+    {9, "Q8_1", 32, 36},    {15, "Q8_K", 256, 292}, {24, "I8", 1, 1},      {25, "I16", 1, 2},
+    {26, "I32", 1, 4},      {27, "I64", 1, 8},      {28, "F64", 1, 8},     {34, "TQ1_0", 256, 54},
+    {35, "TQ2_0", 256, 66}, {40, "NVFP4", 64, 36},  {41, "Q1_0", 128, 18},
 };
+
+static void set_type(TensorEntry *entry, WeightType type) {
+    entry->type = type;
+    entry->block_size = weight_format(type)->block_size;
+    entry->block_bytes = weight_format(type)->block_bytes;
+}
 
 static bool take_type(int64_t id, TensorEntry *entry, Error *error) {
     for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
-        const WeightFormat *format = weight_format(type);
-        if (format->gguf_id == id) {
-            entry->type = type;
-            entry->block_size = format->block_size;
-            entry->block_bytes = format->block_bytes;
+        if (weight_format(type)->gguf_id == id) {
+            set_type(entry, type);
             return true;
         }
     }
@@ -75,6 +76,17 @@ static bool optional_integer(const Metadata *metadata, const char *key, int64_t 
     return !metadata_has(metadata, key) || metadata_integer(metadata, key, value, error);
 }
 
+// Prism's older files hold PQ2_0 under Q2_0's id. Only the room that such a tensor has, up to `end`, tells.
+static bool has_long_blocks(const TensorEntry *entry, uint64_t end, uint64_t alignment) {
+    uint64_t count = 1;
+    for (int axis = 0; axis < entry->rank; axis++) {
+        count *= entry->shape[axis];
+    }
+    uint64_t room = end - entry->offset;
+    return entry->type == WEIGHT_Q2_0 && room < weight_bytes(WEIGHT_Q2_0, count) &&
+           room - weight_bytes(WEIGHT_PQ2_0, count) < alignment;
+}
+
 static bool read_tensors(MappedFile file, Cursor cursor, uint64_t count, const Metadata *metadata,
                          TensorSet *set, Error *error) {
     int64_t alignment = GGUF_ALIGNMENT;
@@ -86,18 +98,27 @@ static bool read_tensors(MappedFile file, Cursor cursor, uint64_t count, const M
     }
     // The data begins where the list ends, so the list is walked twice.
     Cursor end = cursor;
-    TensorEntry entry;
+    TensorEntry entry = {0};
+    bool is_older = false;
     for (uint64_t index = 0; index < count; index++) {
+        TensorEntry before = entry;
         if (!read_entry(&end, (uint64_t)alignment, &entry, error)) {
             return false;
         }
+        is_older = is_older || has_long_blocks(&before, entry.offset, (uint64_t)alignment);
     }
     size_t start = round_up_size(file.size - end.left, (size_t)alignment);
     start = start < file.size ? start : file.size;
+    is_older = is_older || has_long_blocks(&entry, file.size - start, (uint64_t)alignment);
     for (uint64_t index = 0; index < count; index++) {
+        if (!read_entry(&cursor, (uint64_t)alignment, &entry, error)) {
+            return false;
+        }
+        if (is_older && entry.type == WEIGHT_Q2_0) {
+            set_type(&entry, WEIGHT_PQ2_0);
+        }
         size_t size = 0;
-        if (!read_entry(&cursor, (uint64_t)alignment, &entry, error) ||
-            !tensor_set_add(set, &entry, file.bytes + start, file.size - start, &size, error)) {
+        if (!tensor_set_add(set, &entry, file.bytes + start, file.size - start, &size, error)) {
             return false;
         }
     }

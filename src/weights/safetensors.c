@@ -5,15 +5,13 @@
 
 #include "base/numbers.h"
 #include "weights/cursor.h"
+#include "weights/mlx.h"
 
 enum {
     MAX_HEADER_SIZE = 100000000 // the format's own limit
 };
 
 #define FOREIGN WEIGHT_TYPE_COUNT
-
-// MLX's packed codes pass for F32, which has their size, until they are joined with their scales.
-#define MLX_WORDS "U32"
 
 typedef struct Dtype {
     const char *name;
@@ -193,73 +191,6 @@ static bool read_mask_embedding(const char *folder, TensorSet *set, Error *error
     return read;
 }
 
-// ---- MLX: X.weight holds the codes, and X.scales and X.biases the rest ----
-
-// The shapes cannot tell: 8 bits in groups of 32 look the same.
-static bool is_affine4_g64(const Json *config, const char *module) {
-    const Json *defaults = json_member(config, "quantization");
-    const Json *own = json_member(defaults, module);
-    const Json *settings = json_object_is_type(own, json_type_object) ? own : defaults;
-    const char *mode = json_member_text(settings, "mode");
-    return json_object_get_int(json_member(settings, "bits")) == 4 &&
-           json_object_get_int(json_member(settings, "group_size")) == 64 &&
-           (mode == NULL || strcmp(mode, "affine") == 0);
-}
-
-// The module's scales or biases, if they are there in bf16, one for each 8 words of codes.
-static Tensor *find_companion(const TensorSet *set, const char *module, const char *ending,
-                              const Weights *words) {
-    Buffer name = {0};
-    buffer_printf(&name, "%s.%s", module, ending);
-    Tensor *found = tensor_set_find(set, buffer_text(&name));
-    buffer_free(&name);
-    bool fits = found != NULL && found->weights.type == WEIGHT_BF16 && found->weights.rows == words->rows &&
-                (int64_t)found->weights.columns * 8 == words->columns;
-    return fits ? found : NULL;
-}
-
-static void join_module(TensorSet *set, const Json *config, const char *module, Tensor *tensor) {
-    Weights *weights = &tensor->weights;
-    Tensor *scales = find_companion(set, module, "scales", weights);
-    Tensor *biases = find_companion(set, module, "biases", weights);
-    if (scales == NULL || biases == NULL || !is_affine4_g64(config, module) || weights->columns > 1 << 26) {
-        tensor->foreign_type = "MLX other than 4 bits in groups of 64 with bf16 scales";
-        *weights = (Weights){0};
-        return;
-    }
-    weights->type = WEIGHT_AFFINE4_G64;
-    weights->columns *= 8;
-    weights->scales = scales->weights.data;
-    weights->offsets = biases->weights.data;
-    tensor->shape[tensor->rank - 1] = weights->columns;
-    tensor->foreign_type = NULL;
-    // The later name goes first, so that the earlier stays where it was found.
-    tensor_set_remove(set, scales);
-    tensor_set_remove(set, biases);
-}
-
-static bool join_modules(TensorSet *set, const Json *config, Error *error) {
-    // Backwards, because joining removes only tensors whose names come earlier.
-    for (int from_end = 1; from_end <= tensor_set_count(set); from_end++) {
-        Tensor *tensor = tensor_set_at(set, tensor_set_count(set) - from_end);
-        if (tensor->foreign_type == NULL || strcmp(tensor->foreign_type, MLX_WORDS) != 0) {
-            continue;
-        }
-        if (!text_ends_with(tensor->name, ".weight")) {
-            tensor->weights = (Weights){0};
-            continue;
-        }
-        char *module =
-            text_format(error, "%.*s", (int)(strlen(tensor->name) - strlen(".weight")), tensor->name);
-        if (module == NULL) {
-            return false;
-        }
-        join_module(set, config, module, tensor);
-        free(module);
-    }
-    return true;
-}
-
 static Json *read_config(const char *folder, Error *error) {
     char *path = text_format(error, "%s/config.json", folder);
     Json *config = path != NULL ? json_read_object(path, error) : NULL;
@@ -278,7 +209,7 @@ Json *safetensors_read(const char *folder, TensorSet *set, Error *error) {
     Json *config = read_config(folder, error);
     if (config != NULL && read_weights(folder, set, error) && read_mask_embedding(folder, set, error) &&
         (tensor_set_finish(set, error) || error_prefix(error, "%s", folder)) &&
-        join_modules(set, config, error)) {
+        mlx_join_modules(set, config, error)) {
         return config;
     }
     json_object_put(config);

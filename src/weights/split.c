@@ -1,8 +1,9 @@
 // Unpacks each type's blocks into a Slice. Every weight of a model passes through here at load, so the loops
 // have fixed lengths and unaliased pointers: compilers turn them into vector code on any processor.
+#include "weights/split.h"
+
 #include "base/numbers.h"
 #include "weights/blocks.h"
-#include "weights/types.h"
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -44,6 +45,22 @@ INLINE void add_fifth_bits(uint8_t *restrict codes, const uint8_t *restrict bits
     }
 }
 
+// Eight codes of a stream of bits are `bits` whole bytes.
+INLINE void take_stream(uint8_t *restrict codes, const uint8_t *restrict stream, int bits, int count) {
+    for (int first = 0; first < count; first += 8, stream += bits) {
+        uint64_t eight = 0;
+        memcpy(&eight, stream, (size_t)bits);
+        // Each round moves the upper half of every cluster of codes away from the lower.
+        uint64_t four = (UINT64_C(1) << 4 * bits) - 1;
+        uint64_t twos = ((UINT64_C(1) << 2 * bits) - 1) * UINT64_C(0x0000000100000001);
+        uint64_t ones = ((UINT64_C(1) << bits) - 1) * UINT64_C(0x0001000100010001);
+        eight = (eight & four) | (eight >> 4 * bits & four) << 32;
+        eight = (eight & twos) | (eight >> 2 * bits & twos) << 16;
+        eight = (eight & ones) | (eight >> bits & ones) << 8;
+        memcpy(codes + first, &eight, sizeof eight);
+    }
+}
+
 INLINE void set_span(Slice *slice, int span, Half scale) {
     slice->scales[span] = half_load(scale);
     slice->multipliers[span] = 1;
@@ -54,7 +71,7 @@ INLINE void set_offset(Slice *slice, int span, Half offset) {
     slice->offset_multipliers[span] = 1;
 }
 
-// ---- Blocks of 32 and 64 ----
+// ---- Blocks of 32 to 128 ----
 
 static void split_q8(const BlockQ8 *restrict blocks, int count, Slice *restrict slice) {
     uint8_t *codes = slice->codes;
@@ -102,16 +119,41 @@ static void split_q5_offset(const BlockQ5Offset *blocks, int count, Slice *slice
     }
 }
 
-static void split_affine4(const BlockAffine4 *restrict blocks, const Half *scales, const Half *offsets,
-                          int count, Slice *restrict slice) {
+static void split_mxfp4(const BlockMXFP4 *blocks, int count, Slice *slice) {
     uint8_t *codes = slice->codes;
-    for (int span = 0; span < count; span++, codes += 64) {
-        set_span(slice, span, scales[span]);
-        set_offset(slice, span, offsets[span]);
-        for (size_t at = 0; at < 32; at++) {
-            codes[2 * at] = blocks[span].codes[at] & 15;
-            codes[2 * at + 1] = blocks[span].codes[at] >> 4;
+    for (int span = 0; span < count; span++, codes += 32) {
+        set_span(slice, span, half_store(blocks[span].exponent));
+        take_nibbles(codes, blocks[span].nibbles, 16);
+    }
+}
+
+// Q2_0 and PQ2_0, whose blocks differ only in length.
+static void split_q2(const uint8_t *blocks, const WeightFormat *format, int count, Slice *slice) {
+    uint8_t *codes = slice->codes;
+    for (int span = 0; span < count; span++, codes += format->block_size, blocks += format->block_bytes) {
+        set_span(slice, span, *(const Half *)blocks);
+        take_stream(codes, blocks + offsetof(BlockQ2, stream), 2, format->block_size);
+    }
+}
+
+// `first` counts the spans of the matrix before these.
+static void split_mlx(const Weights *weights, const uint8_t *stream, size_t first, int count, Slice *slice) {
+    const WeightFormat *format = weight_format(weights->type);
+    for (int span = 0; span < count; span++) {
+        if (format->has_offset) {
+            set_span(slice, span, ((const Half *)weights->scales + first)[span]);
+            set_offset(slice, span, ((const Half *)weights->offsets + first)[span]);
+        } else {
+            set_span(slice, span, half_store(((const uint8_t *)weights->scales + first)[span]));
         }
+    }
+#define WIDTH_CASE(bits)                                                                                     \
+    case bits:                                                                                               \
+        take_stream(slice->codes, stream, bits, count * format->span_size);                                  \
+        break;
+
+    switch (format->code_bits) {
+        WIDTH_CASE(2) WIDTH_CASE(3) WIDTH_CASE(4) WIDTH_CASE(5) WIDTH_CASE(6) WIDTH_CASE(8)
     }
 }
 
@@ -235,14 +277,18 @@ void weights_split(const Weights *weights, int row, int index, Slice *slice) {
     case WEIGHT_IQ4_XS:
         split_iq4_xs(blocks, slice);
         break;
-    case WEIGHT_AFFINE4_G64:
-        split_affine4(blocks, (const Half *)weights->scales + first, (const Half *)weights->offsets + first,
-                      count, slice);
+    case WEIGHT_MXFP4:
+        split_mxfp4(blocks, count, slice);
         break;
-    case WEIGHT_F32:
-    case WEIGHT_F16:
-    case WEIGHT_BF16:
-    case WEIGHT_TYPE_COUNT:
+    case WEIGHT_Q2_0:
+    case WEIGHT_PQ2_0:
+        split_q2(blocks, format, count, slice);
         break;
+    default:
+        if (weights->scales != NULL) {
+            split_mlx(weights, blocks, first, count, slice);
+        } else {
+            split_grid_block(weights->type, blocks, slice);
+        }
     }
 }

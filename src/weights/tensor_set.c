@@ -85,7 +85,7 @@ bool tensor_set_add(TensorSet *set, const TensorEntry *entry, const uint8_t *dat
     }
     tensor.weights.data = data + entry->offset;
     if (entry->foreign_type != NULL) {
-        tensor.weights = (Weights){0};
+        tensor.weights = (Weights){.data = tensor.weights.data};
     }
     char *owned_name = text_format(error, "%.*s", (int)name.length, name.bytes);
     if (owned_name == NULL) {

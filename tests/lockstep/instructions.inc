@@ -25,6 +25,10 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
     return result;
 }
 
+inline int afresh(int value) {
+    return value;
+}
+
 inline uint32_t masked_or(uint32_t value, uint32_t mask, uint32_t bits) {
     return (value & mask) | bits;
 }

@@ -1,7 +1,11 @@
 """The readers and decoders, against the `gguf` and `safetensors` libraries."""
 
+import itertools
 import json
 import struct
+import subprocess
+import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -10,7 +14,8 @@ from checkpoint_probe import Probe, bell, same_bits, write_folder, write_gguf
 
 Type = gguf.GGMLQuantizationType
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"]
-TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]
+TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "MXFP4"]
+TYPES += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 
 
 @pytest.fixture
@@ -107,9 +112,9 @@ def raw_tensor(name=b"w", shape=(32, 2), kind=0, offset=0):
     return raw_string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, kind, offset)
 
 
-def raw_gguf(*tensors, keys=(), version=3):
+def raw_gguf(*tensors, keys=(), version=3, room=1024):
     head = b"GGUF" + struct.pack("<IQQ", version, len(tensors), len(keys))
-    return head + b"".join(keys) + b"".join(tensors) + bytes(1024)
+    return head + b"".join(keys) + b"".join(tensors) + bytes(room)
 
 
 ALIGNMENT = raw_string(b"general.alignment")
@@ -124,7 +129,7 @@ BAD_GGUF = {
     "tensor w: a dimension is 0": raw_gguf(raw_tensor(shape=(4, 0))),
     "tensor w: its dimensions are too large": raw_gguf(raw_tensor(shape=(1 << 29, 1 << 29, 1 << 6))),
     "tensor w: it has 9 dimensions": raw_gguf(raw_tensor(shape=(1,) * 9)),
-    "tensor w: unknown type 142": raw_gguf(raw_tensor(kind=142)),
+    "tensor w: unknown type 143": raw_gguf(raw_tensor(kind=143)),
     "tensor w: its rows of 32 are not whole blocks of 256": raw_gguf(raw_tensor(kind=12)),
     "tensor w: its offset is not a multiple of 32": raw_gguf(raw_tensor(offset=4)),
     "truncated: tensor w runs past": raw_gguf(raw_tensor(offset=(1 << 64) - 32)),
@@ -162,19 +167,88 @@ def test_unaligned_bf16(probe, tmp_path):
     assert same_bits(probe.read(tmp_path)["w"].values, bf16_values(bits))
 
 
-def test_mlx_codes_join_their_scales(probe, tmp_path):
-    words = np.random.default_rng(2).integers(0, 1 << 32, (3, 40), np.uint32)
-    scales, biases = bf16_bits(bell(3, 5)), bf16_bits(bell(3, 5, seed=1))
-    parts = {"weight": ("U32", words), "scales": ("BF16", scales), "biases": ("BF16", biases)}
-    tensors = {f"{module}.{part}": parts[part] for module in "abc" for part in parts}
-    config = {"quantization": {"bits": 4, "group_size": 64, "b": {"bits": 8, "group_size": 32}}}
-    read = probe.read(write_raw_safetensors(tmp_path, tensors, config))
-    codes = (words[..., None] >> np.arange(0, 32, 4, np.uint32) & 15).reshape(3, 5, 64).astype(np.float32)
-    expected = (codes * bf16_values(scales)[..., None] + bf16_values(biases)[..., None]).reshape(3, 320)
-    assert list(read) == ["a.weight", "b.biases", "b.scales", "b.weight", "c.weight"]
-    assert same_bits(read["a.weight"].values, expected)
-    assert same_bits(read["c.weight"].values, expected)
-    assert read["b.weight"].type == "foreign"
+def stream_codes(data, bits):
+    """The codes in each row's stream of bits."""
+    stream = np.unpackbits(data.view(np.uint8), axis=-1, bitorder="little")
+    return (stream.reshape(*data.shape[:-1], -1, bits) @ (1 << np.arange(bits))).astype(np.float32)
+
+
+def affine_module(bits, group, dtype, shape=(2, 3), groups=5):
+    words = np.random.default_rng(bits).integers(0, 1 << 32, (*shape, groups * group * bits // 32), np.uint32)
+    narrow, widen = (bf16_bits, bf16_values) if dtype == "BF16" else (np.float16, np.float32)
+    scales, biases = (narrow(bell(*shape, groups, seed=seed)) for seed in range(2))
+    codes = stream_codes(words, bits).reshape(*shape, groups, group)
+    values = (codes * widen(scales)[..., None] + widen(biases)[..., None]).reshape(*shape, -1)
+    return {"weight": ("U32", words), "scales": (dtype, scales), "biases": (dtype, biases)}, values
+
+
+def test_mlx_modules_have_their_own_settings(probe, tmp_path):
+    settings, tensors, expected = {"bits": 4, "group_size": 64}, {}, {}
+    for bits, group, dtype in itertools.product([2, 3, 4, 5, 6, 8], [32, 64, 128], ["BF16", "F16"]):
+        module = f"AFFINE{bits}_G{group}" + ("_F16" if dtype == "F16" else "")
+        parts, expected[module] = affine_module(bits, group, dtype)
+        tensors |= {f"{module}.{part}": parts[part] for part in parts}
+        if (bits, group) != (4, 64):
+            settings[module] = {"bits": bits, "group_size": group}
+    read = probe.read(write_raw_safetensors(tmp_path, tensors, {"quantization": settings}))
+    assert len(read) == len(expected)
+    for module, values in expected.items():
+        tensor = read[f"{module}.weight"]
+        assert tensor.type == module
+        assert tensor.size == sum(
+            array.nbytes for name, (_, array) in tensors.items() if module + "." in name
+        )
+        assert same_bits(tensor.values, values)
+
+
+def test_mlx_mxfp4_has_the_values_of_ggufs(probe, tmp_path):
+    blocks = np.random.default_rng(3).integers(0, 250, (4, 11, 17), np.uint8)
+    codes = np.concatenate([blocks[..., 1:] & 15, blocks[..., 1:] >> 4], -1).reshape(4, -1)
+    words = np.ascontiguousarray(codes[:, ::2] | codes[:, 1::2] << 4).view(np.uint32)
+    tensors = {"a.weight": ("U32", words), "a.scales": ("U8", blocks[..., 0])}
+    config = {"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"}}
+    (tensor,) = probe.read(write_raw_safetensors(tmp_path, tensors, config)).values()
+    assert tensor.size == blocks.nbytes
+    assert np.array_equal(tensor.values, gguf.dequantize(blocks.reshape(4, -1), Type.MXFP4))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"bits": 7}, {"bits": 8, "group_size": 64}, {"bits": 4, "group_size": 64, "mode": "nvfp4"}],
+    ids=str,
+)
+def test_an_mlx_module_that_belies_its_settings_is_foreign(probe, tmp_path, settings):
+    parts, _ = affine_module(4, 64, "BF16")
+    tensors = {f"a.{part}": parts[part] for part in parts}
+    assert (
+        probe.read(write_raw_safetensors(tmp_path, tensors, {"quantization": settings}))["a.weight"].type
+        == "foreign"
+    )
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("kind", "size", "name"), [(42, 64, "Q2_0"), (42, 128, "PQ2_0"), (142, 128, "PQ2_0")]
+)
+def test_two_bit_blocks_are_told_apart_by_their_room(probe, tmp_path, kind, size, name, count):
+    shape = (21, 384 // size)
+    scales = bell(*shape, 1).astype(np.float16)
+    codes = np.random.default_rng(4).integers(0, 256, (*shape, size // 4), np.uint8)
+    data = np.concatenate([scales.view(np.uint8), codes], -1).tobytes()
+    data += bytes(-len(data) % 32)
+    entries = [raw_tensor(b"w%d" % index, (384, 21), kind, index * len(data)) for index in range(count)]
+    head = raw_gguf(*entries, room=0)
+    (tmp_path / "m.gguf").write_bytes(head + bytes(-len(head) % 32) + data * count)
+    tensors = probe.read(tmp_path / "m.gguf").values()
+    assert [tensor.type for tensor in tensors] == [name] * count
+    expected = (scales.astype(np.float32) * (stream_codes(codes, 2) - 1)).reshape(21, 384)
+    assert all(same_bits(tensor.values, expected) for tensor in tensors)
+
+
+def test_the_grids_are_what_their_script_writes():
+    root = Path(__file__).parents[2]
+    written = subprocess.check_output([sys.executable, root / "tools/grids/generate.py"], text=True)
+    assert written == (root / "src/weights/grids.c").read_text()
 
 
 BAD_ENTRIES = {

@@ -18,7 +18,7 @@ def seed(program, tmp_path):
     return write
 
 
-@pytest.mark.parametrize("mix", ["q4_k_m", "ud-q4_k_m", "every", "bf16"])
+@pytest.mark.parametrize("mix", ["q4_k_m", "ud-q4_k_m", "ud-iq3_xxs", "every", "bf16"])
 def test_matrices_keep_the_size_of_their_input(seed, mix):
     reader = gguf.GGUFReader(seed("--shape", "qwen3.5-tiny", "--mix", mix))
     assert reader.fields["dunlin.seeded"].contents() is True

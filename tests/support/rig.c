@@ -177,7 +177,6 @@ static Matrix *create_matrix(Rig *rig, const Weights *weights, const int32_t *ro
 
 static void decode_offsets(const Weights *weights, int row, float *offsets) {
     const WeightFormat *format = weight_format(weights->type);
-    float (*widen)(uint16_t) = format->scales_are_bf16 ? bf16_to_float : f16_to_float;
     Slice slice;
     for (int column = 0; column < weights->columns && format->has_offset; column++) {
         int at = column % SLICE_SIZE;
@@ -185,7 +184,7 @@ static void decode_offsets(const Weights *weights, int row, float *offsets) {
             weights_split(weights, row, column / SLICE_SIZE, &slice);
         }
         int multiplier = slice.offset_multipliers[at / format->group_size];
-        offsets[column] = widen(slice.offsets[at / format->span_size]) * (float)multiplier;
+        offsets[column] = weight_scale(format, slice.offsets[at / format->span_size]) * (float)multiplier;
     }
 }
 

@@ -46,6 +46,12 @@ typedef struct RigTest {
 #define SMALL_TEST(function) ((RigTest){#function, function, false})
 #define LARGE_TEST(function) ((RigTest){#function, function, true})
 
+// Slow tests go through the types with this. It passes over most of MLX's 36 affine types, and still
+// meets every width, span and type of scale.
+static inline WeightType next_typical_type(WeightType type) {
+    return type + (type < WEIGHT_FIRST_AFFINE ? 1 : 5);
+}
+
 // Tests are named "cuda/shipped/small/NAME". `arguments` is main's: it may hold a pattern of names to run.
 int rig_main(const RigTest *tests, size_t count, char **arguments);
 

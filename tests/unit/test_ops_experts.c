@@ -269,7 +269,7 @@ static void layers_share_a_routing(Rig *rig) {
 }
 
 static void every_type_serves_as_an_expert(Rig *rig) {
-    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type = next_typical_type(type)) {
         WeightType other = (type + 5) % WEIGHT_TYPE_COUNT;
         check_shape(rig, (Shape){{3, 2, 256, 256}, type, other, type, .like_gemma = type % 2 == 0}, 2, 2);
     }

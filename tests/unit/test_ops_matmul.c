@@ -211,8 +211,16 @@ static void every_type_multiplies(Rig *rig) {
     }
 }
 
+// A GPU has kernels for 8, 16 and 32 generated rows, and not all of them take every type.
+static void rare_types_multiply_any_count_of_rows(Rig *rig) {
+    Shape shape = {.columns = 512,
+                   .parts = {{.type = WEIGHT_Q4_K, .rows = 5}, {.type = WEIGHT_IQ3_S, .rows = 7}}};
+    check_shape(rig, shape, 12, 0);
+    check_shape(rig, shape, 17, 0);
+}
+
 static void every_type_spans_many_tiles(Rig *rig) {
-    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type = next_typical_type(type)) {
         check_shape(rig, single(type, 275, 1120, INPUTS_WHOLE), 1, 0);
         check_shape(rig, single(type, 147, 608, INPUTS_WHOLE), 19, 131);
         check_shape(rig, single(type, 40, 5120, INPUTS_BELL), 6, 9);
@@ -288,7 +296,7 @@ static void a_gate_may_pass_the_range_of_f16(Rig *rig) {
 }
 
 static void every_type_gates_and_reads_an_operand(Rig *rig) {
-    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type = next_typical_type(type)) {
         WeightType other = (type + 5) % WEIGHT_TYPE_COUNT;
         check_block(rig, gated(type, other, 512, 256), type, 5, 12);
         check_block(rig, gated(type, type, 256, 512), other, 1, 0);
@@ -417,7 +425,7 @@ static void a_row_of_any_type_ignores_its_neighbours(Rig *rig) {
         {2, DECODE, 0, 5, 2},  {3, DECODE, 0, 1, 4},   {4, CHECK, 1, 3, 8},    {5, CHECK, 1, 7, 16},
         {6, DECODE, 1, 2, 33}, {7, PROMPT, 2, 139, 1}, {8, DECODE, 0, 9, 3},   {8, PROMPT, 2, 61, 37},
     };
-    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type = next_typical_type(type)) {
         Shape shape = single(type, 40, 1120, INPUTS_BELL);
         shape.normed = type % 2 == 0;
         shape.mode = type % 3 == 0 ? MATMUL_ADD : MATMUL_STORE;
@@ -429,6 +437,7 @@ int main(int count, char **arguments) {
     (void)count;
     const RigTest tests[] = {
         SMALL_TEST(every_type_multiplies),
+        SMALL_TEST(rare_types_multiply_any_count_of_rows),
         LARGE_TEST(every_type_spans_many_tiles),
         LARGE_TEST(any_count_of_rows_multiplies),
         SMALL_TEST(parts_differ_in_type_and_size),

@@ -36,6 +36,7 @@ static void print_help(void) {
     printf("\nMIX:\n"
            "  q4_k_m     as llama.cpp's quantizer mixes it (the default)\n"
            "  ud-q4_k_m  the shares of types in Unsloth's Qwen3.8-27B, or in its 35B-A3B for experts\n"
+           "  ud-iq3_xxs the types and the size of its file of that name\n"
            "  every      every quantized type in turn\n"
            "  or one type for all matrices:");
     for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type++) {

@@ -24,9 +24,10 @@ typedef enum Role {
 
 typedef enum MixKind {
     MIX_UNIFORM,
-    MIX_Q4_K_M,    // what llama.cpp's quantizer makes
-    MIX_UD_Q4_K_M, // each role has the shares of types that it has in Unsloth's Qwen3.8-27B
-    MIX_EVERY,     // every quantized type in turn, for tests
+    MIX_Q4_K_M,     // what llama.cpp's quantizer makes
+    MIX_UD_Q4_K_M,  // each role has the shares of types that it has in Unsloth's Qwen3.8-27B
+    MIX_UD_IQ3_XXS, // the types and the size of another of its files, in shares that are our guess
+    MIX_EVERY,      // every quantized type that the gguf package decodes, in turn, for tests
 } MixKind;
 
 typedef struct Mix {

@@ -9,7 +9,7 @@
 
 #include "backend/cpu/vector/avx512.h"
 
-#include "backend/cpu/vector/blocks.h"
+#include "backend/cpu/vector/grids.h"
 
 enum {
     AMX_ROWS = 16,  // of any tile
@@ -161,26 +161,29 @@ INLINE void run_unit(Unit *unit, const Planes *planes, const uint8_t *records, i
 INLINE void multiply_panel(const Product *product, size_t panel, Packing packing) {
     const Panels *matrix = product->matrix;
     const Operand *operand = product->operand;
-    const uint8_t *block = matrix->bytes + ((size_t)product->first_panel + panel) * matrix->panel_size;
+    const uint8_t *stored = matrix->bytes + ((size_t)product->first_panel + panel) * matrix->panel_size;
     const uint8_t *span_records = operand_row(operand, packing, product->first_row);
     Floats sums[MAX_PRODUCT_ROWS];
     memset(sums, 0, round_up_size((size_t)product->row_count, UNIT_ROWS) * sizeof *sums);
     Planes planes;
-    Unit unit = {.block = block};
+    Expanded rooms[2]; // a unit is finished while the next block is open
+    Unit unit = {.block = stored};
     for (int span = 0; span < matrix->span_count; span++) {
-        split_block(block, matrix->levels, packing, &planes);
+        const uint8_t *block = packing.has_grid ? expand_block(stored, matrix, &rooms[span % 2]) : stored;
+        split_block(block, matrix->format->levels, packing, &planes);
         const uint8_t *records = span_records;
         for (int row = 0; row < product->row_count; row += UNIT_ROWS, records += operand->tile_stride) {
             run_unit(&unit, &planes, records, min_int(UNIT_ROWS, product->row_count - row), packing);
             unit.block = block;
             unit.sums = sums + row;
         }
-        block += block_size(packing) * LANES;
+        stored += matrix->block_stride;
         span_records += operand->span_stride;
     }
     run_unit(&unit, &planes, NULL, 0, packing);
     for (size_t row = 0; row < (size_t)product->row_count; row++) {
-        store(sums[row], product->output + row * product->output_stride + panel * LANES);
+        store(finish_sums(sums[row], matrix, packing),
+              product->output + row * product->output_stride + panel * LANES);
     }
 }
 
@@ -198,9 +201,9 @@ static int tile_rows(Packing packing, int row_count) {
 }
 
 static void multiply(const Product *product) {
-#define LIST_MULTIPLY(type, ...) [WEIGHT_##type] = multiply_##type,
-    static void (*const by_type[WEIGHT_TYPE_COUNT])(const Product *,
-                                                    size_t) = {EACH_LONG_PACKING(LIST_MULTIPLY)};
+#define LIST_MULTIPLY(type, ...) [PACKING_##type] = multiply_##type,
+    static void (*const by_packing[PACKING_COUNT])(const Product *,
+                                                   size_t) = {EACH_LONG_PACKING(LIST_MULTIPLY)};
     static const TileShapes shapes = {
         .palette = 1,
         .bytes = {AMX_BYTES, AMX_BYTES, AMX_BYTES, AMX_BYTES, AMX_BYTES, AMX_BYTES, AMX_BYTES, AMX_BYTES},
@@ -212,7 +215,7 @@ static void multiply(const Product *product) {
     }
     _tile_loadconfig(&shapes);
     for (size_t panel = 0; panel < (size_t)product->panel_count; panel++) {
-        by_type[product->matrix->base.type](product, panel);
+        by_packing[product->matrix->packing_id](product, panel);
     }
     _tile_release();
 }

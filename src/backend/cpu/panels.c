@@ -1,5 +1,6 @@
 #include "backend/cpu/panels.h"
 
+#include "backend/cpu/grid_blocks.h"
 #include "base/numbers.h"
 
 enum {
@@ -10,27 +11,67 @@ enum {
 // Four words, which every processor that matters handles at once.
 typedef uint32_t Words __attribute__((vector_size(16)));
 
-#define LIST_PACKING(type, ...) [WEIGHT_##type] = {__VA_ARGS__},
-static const Packing PACKINGS[] = {EACH_PACKING(LIST_PACKING)};
-_Static_assert(COUNT_OF(PACKINGS) == WEIGHT_TYPE_COUNT, "every type needs a packing");
+static Packing packing_of(WeightType type) {
+    const WeightFormat *format = weight_format(type);
+    if (format->code_bits == 0) {
+        return (Packing){.bits = format->block_bytes * 8, .span = CHUNK_SIZE, .bf16 = type == WEIGHT_BF16};
+    }
+    return (Packing){
+        .bits = format->code_bits,
+        .span = format->span_size,
+        .group = format->multiplier_bits > 0 ? format->group_size : 0,
+        .zero_code = format->zero_code,
+        .has_offset = format->has_offset,
+        .has_table = format->levels != NULL,
+        .shares_bytes = format->has_offset && format->multiplier_bits == 4,
+        .has_exponents = format->scale_type == SCALE_EXPONENT,
+        .has_grid = format->grid.signs != SIGNS_NONE,
+        .bf16 = format->scale_type == SCALE_BF16,
+    };
+}
+
+static bool kernel_suits(Packing kernel, Packing packing) {
+    return kernel.bits == packing.bits && kernel.span == packing.span && kernel.group == packing.group &&
+           kernel.zero_code == packing.zero_code && kernel.has_offset == packing.has_offset &&
+           kernel.has_table == packing.has_table && kernel.shares_bytes == packing.shares_bytes &&
+           kernel.has_exponents == packing.has_exponents && kernel.has_grid == packing.has_grid &&
+           (kernel.bf16 == packing.bf16 || packing_is_affine(packing));
+}
+
+// The op tests run every type, and so show that each has one.
+static PackingId find_kernel(Packing packing) {
+#define LIST_PACKING(name, ...) {__VA_ARGS__},
+    static const Packing KERNELS[] = {EACH_PACKING(LIST_PACKING)};
+    PackingId id = 0;
+    while (id + 1 < PACKING_COUNT && !kernel_suits(KERNELS[id], packing)) {
+        id++;
+    }
+    return id;
+}
 
 size_t panels_plan(Panels *panels, const Weights *weights, int lanes) {
-    Packing packing = PACKINGS[weights->type];
-    int span_count = divide_up(weights->columns, packing.span);
+    const WeightFormat *format = weight_format(weights->type);
+    Packing packing = packing_of(weights->type);
+    size_t lane_size =
+        packing.has_grid ? 2 + WORD * (size_t)grid_layout(format).word_count : block_size(packing);
     *panels = (Panels){
         .base = {.type = weights->type, .rows = weights->rows, .columns = weights->columns},
         .packing = packing,
-        .levels = weight_format(weights->type)->levels,
+        .packing_id = find_kernel(packing),
+        .format = format,
         .lanes = lanes,
-        .span_count = span_count,
-        .panel_size = block_size(packing) * (size_t)lanes * (size_t)span_count,
+        .span_count = divide_up(weights->columns, packing.span),
+        .block_stride = lane_size * (size_t)lanes,
     };
-    return panels->panel_size * (size_t)divide_up(weights->rows, lanes);
+    panels->panel_size = panels->block_stride * (size_t)panels->span_count;
+    panels->entries_at = round_up_size(panels->panel_size * (size_t)divide_up(weights->rows, lanes), 64);
+    // A gather reads a whole word at the last entry.
+    return panels->entries_at + (packing.has_grid ? (sizeof(uint16_t) << format->grid.index_bits) + WORD : 0);
 }
 
 static uint8_t *block_of(const Panels *panels, int row, int span) {
     return panels->bytes + (size_t)(row / panels->lanes) * panels->panel_size +
-           (size_t)span * block_size(panels->packing) * (size_t)panels->lanes;
+           (size_t)span * panels->block_stride;
 }
 
 // ---- Repacking ----
@@ -88,9 +129,18 @@ static void pack_codes(const uint8_t *codes, Packing packing, uint8_t *words, si
 }
 
 // Stores span `index` of the slice in one lane of a block.
-static void pack_span(const Slice *slice, int index, Packing packing, uint8_t *block, size_t lanes,
-                      size_t lane) {
-    memcpy(block + 2 * lane, &slice->scales[index], 2);
+static void pack_span(const Panels *panels, const Slice *slice, int index, uint8_t *block, size_t lane) {
+    Packing packing = panels->packing;
+    size_t lanes = (size_t)panels->lanes;
+    if (packing.has_exponents) {
+        block[lane] = (uint8_t)slice->scales[index];
+    } else {
+        memcpy(block + 2 * lane, &slice->scales[index], 2);
+    }
+    if (packing.has_grid) {
+        grid_pack(panels->format, slice, block + 2 * lanes + WORD * lane, WORD * lanes);
+        return;
+    }
     if (packing.has_offset) {
         memcpy(block + 2 * (lanes + lane), &slice->offsets[index], 2);
     }
@@ -114,18 +164,15 @@ static void pack_span(const Slice *slice, int index, Packing packing, uint8_t *b
 }
 
 static void pack_quantized_row(const Panels *panels, const Weights *weights, int source, int row) {
-    Packing packing = panels->packing;
-    size_t lanes = (size_t)panels->lanes;
-    size_t lane = (size_t)row % lanes;
-    size_t stride = block_size(packing) * lanes;
-    int slice_spans = SLICE_SIZE / packing.span;
+    size_t lane = (size_t)(row % panels->lanes);
+    int slice_spans = SLICE_SIZE / panels->packing.span;
     uint8_t *block = block_of(panels, row, 0);
     for (int first = 0, index = 0; first < panels->span_count; first += slice_spans, index++) {
         Slice slice;
         weights_split(weights, source, index, &slice);
         for (int span = 0; span < min_int(slice_spans, panels->span_count - first); span++) {
-            pack_span(&slice, span, packing, block, lanes, lane);
-            block += stride;
+            pack_span(panels, &slice, span, block, lane);
+            block += panels->block_stride;
         }
     }
 }
@@ -167,6 +214,9 @@ static void fill_rows(void *context, int task, int worker) {
 void panels_fill(Panels *panels, const Weights *weights, const int32_t *row_order, Pool *pool) {
     Fill fill = {.panels = panels, .weights = weights, .row_order = row_order};
     pool_run(pool, divide_up(weights->rows, FILL_TASK_ROWS), fill_rows, &fill);
+    if (panels->packing.has_grid) {
+        grid_copy_entries(&panels->format->grid, (uint16_t *)(panels->bytes + panels->entries_at));
+    }
 }
 
 // ---- Reading back ----
@@ -204,13 +254,32 @@ static void read_multipliers(Packing packing, const uint8_t *block, size_t lanes
     }
 }
 
+static void read_grid_span(const WeightFormat *format, const uint8_t *words, size_t stride, Span *span) {
+    Slice slice;
+    grid_unpack(format, words, stride, &slice);
+    slice_look_up(&slice, &format->grid);
+    for (int at = 0; at < LONG_SPAN; at++) {
+        span->levels[at] = (int16_t)weight_level(format, slice.codes[at]);
+    }
+    for (int group = 0; group * format->group_size < LONG_SPAN; group++) {
+        span->multipliers[group] = (uint8_t)slice.multipliers[group];
+    }
+}
+
 void panels_read_span(const Panels *panels, int row, int index, Span *span) {
     Packing packing = panels->packing;
     size_t lanes = (size_t)panels->lanes;
     size_t lane = (size_t)row % lanes;
     const uint8_t *block = block_of(panels, row, index);
-    span->scale = read_half(block + 2 * lane, packing.bf16);
+    uint16_t scale = 0;
+    size_t scale_bytes = scale_size(panels->format->scale_type);
+    memcpy(&scale, block + scale_bytes * lane, scale_bytes);
+    span->scale = weight_scale(panels->format, scale);
     span->offset = packing.has_offset ? read_half(block + 2 * (lanes + lane), packing.bf16) : 0;
+    if (packing.has_grid) {
+        read_grid_span(panels->format, block + 2 * lanes + WORD * lane, WORD * lanes, span);
+        return;
+    }
     read_multipliers(packing, block, lanes, lane, span);
 
     const uint8_t *words = block + block_codes(packing) * lanes + WORD * lane;
@@ -219,8 +288,7 @@ void panels_read_span(const Panels *panels, int row, int index, Span *span) {
         uint32_t codes = read_quad(chunk, WORD * lanes, packing.bits, quad % CHUNK_QUADS);
         for (int byte = 0; byte < 4; byte++) {
             int code = (int)(codes >> 8 * byte & 255);
-            span->levels[4 * quad + byte] =
-                (int8_t)(packing.has_table ? panels->levels[code] : code - packing.zero_code);
+            span->levels[4 * quad + byte] = (int16_t)weight_level(panels->format, code);
         }
     }
 }

@@ -35,12 +35,21 @@ static int choose_team(const MatmulArguments *arguments) {
     return min_int(fitting, GENERATED_MAX_WARPS);
 }
 
+static bool all_kinds_are_common(const MatmulArguments *arguments) {
+    for (const MatmulPart *part = arguments->parts; part < arguments->parts + PRODUCT_PARTS; part++) {
+        if (part->matrix.rows > 0 && !tile_is_common(part->matrix.kind)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static void multiply_generated(Gpu *gpu, MatmulArguments arguments, int row_count) {
     cut_into_units(&arguments, TILE_ROWS);
     arguments.row_count = row_count;
     arguments.team_warps = choose_team(&arguments);
     int teams = arguments.mode == PRODUCT_GATE ? 2 : 1;
-    int doublings = row_count <= 8 ? 0 : row_count <= 16 ? 1 : 2;
+    int doublings = row_count <= 8 ? 0 : row_count <= 16 && all_kinds_are_common(&arguments) ? 1 : 2;
     int kernel_rows = GENERATED_BLOCK_ROWS << doublings;
     int warps = teams * arguments.team_warps;
     Grid grid = {arguments.unit_count / teams, divide_up(row_count, kernel_rows), 1};

@@ -96,17 +96,21 @@ static bool upload_matrix(Gpu *gpu, Piece piece, int strip_count, Error *error) 
 
 Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_t *row_order, Error *error) {
     Gpu *gpu = (Gpu *)backend;
-    DeviceMatrix tiles;
-    if (!repack_describe(weights, &tiles, error)) {
-        return NULL;
-    }
+    DeviceMatrix tiles = repack_describe(weights);
+    const WeightGrid *grid = &weight_format(weights->type)->grid;
+    size_t grid_size = grid->entries != NULL ? sizeof *grid->entries << grid->index_bits : 0;
     int strip_count = divide_up(weights->rows, TILE_ROWS);
     size_t strip_size = (size_t)tiles.tile_columns * (size_t)tiles.tile_bytes;
-    GpuObject *object = gpu_create_object(gpu, (size_t)strip_count * strip_size, error);
+    GpuObject *object = gpu_create_object(gpu, (size_t)strip_count * strip_size + grid_size, error);
     if (object == NULL) {
         return NULL;
     }
     tiles.tiles = object->block.address;
+    tiles.grid = grid_size > 0 ? tiles.tiles + (size_t)strip_count * strip_size : 0;
+    if (grid_size > 0 &&
+        !gpu->driver->ops->upload(gpu->driver, tiles.grid, grid->entries, grid_size, error)) {
+        return NULL;
+    }
     object->tiles = tiles;
     object->head.matrix = (Matrix){weights->type, weights->rows, weights->columns};
     Piece piece = {.weights = weights, .row_order = row_order, .matrix = &tiles, .strip_size = strip_size};

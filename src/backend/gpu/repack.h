@@ -2,11 +2,10 @@
 #pragma once
 
 #include "backend/gpu/launch.h"
-#include "base/error.h"
 #include "weights/types.h"
 
-// Fills in all of the matrix but its address.
-bool repack_describe(const Weights *weights, DeviceMatrix *matrix, Error *error);
+// Fills in all of the matrix but its addresses.
+DeviceMatrix repack_describe(const Weights *weights);
 
 // Writes one strip, of tile_columns * tile_bytes bytes. `row_order` is as for create_matrix.
 void repack_strip(const Weights *weights, const int32_t *row_order, const DeviceMatrix *matrix, int strip,

@@ -96,6 +96,13 @@ INLINE Words look_up(Words codes, const int8_t *levels) {
                                       (__m256i)codes);
 }
 
+INLINE Words look_up_entries(Words indices, const uint16_t *entries, int index_bits) {
+    (void)index_bits;
+    Words low = (Words)_mm256_i32gather_epi32((const int *)entries, (__m256i)(indices & 0xffff), 2);
+    Words high = (Words)_mm256_i32gather_epi32((const int *)entries, (__m256i)(indices >> 16), 2);
+    return (low & 0xffff) | high << 16;
+}
+
 INLINE bool streams_best_alone(void) {
     return __builtin_cpu_is("amd");
 }

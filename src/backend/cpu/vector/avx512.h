@@ -82,6 +82,30 @@ INLINE Words look_up(Words codes, const int8_t *levels) {
                                       (__m512i)codes);
 }
 
+// A permutation picks among 64 entries, and the higher bits pick among permutations. That beats gathers for
+// all but the largest grid.
+INLINE Words look_up_entries(Words indices, const uint16_t *entries, int index_bits) {
+    if (index_bits > 10) {
+        Words low = (Words)_mm512_i32gather_epi32((__m512i)(indices & 0xffff), entries, 2);
+        return (low & 0xffff) | (Words)_mm512_i32gather_epi32((__m512i)(indices >> 16), entries, 2) << 16;
+    }
+    __m512i found[16];
+    UNROLLED
+    for (size_t part = 0; part < 1U << (index_bits - 6); part++) {
+        found[part] = _mm512_permutex2var_epi16(_mm512_loadu_si512(entries + 64 * part), (__m512i)indices,
+                                                _mm512_loadu_si512(entries + 64 * part + 32));
+    }
+    UNROLLED
+    for (int bit = 6; bit < index_bits; bit++) {
+        __mmask32 is_set = _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16((int16_t)(1 << bit)));
+        UNROLLED
+        for (size_t part = 0; part < 1U << (index_bits - bit - 1); part++) {
+            found[part] = _mm512_mask_blend_epi16(is_set, found[2 * part], found[2 * part + 1]);
+        }
+    }
+    return (Words)found[0];
+}
+
 INLINE bool streams_best_alone(void) {
     return __builtin_cpu_is("amd");
 }

@@ -11,6 +11,9 @@ INLINE void prefetch(const uint8_t *bytes, size_t size) {
 }
 
 INLINE Floats load_scales(const uint8_t *block, Packing packing) {
+    if (packing.has_exponents) {
+        return (Floats)((Words)(load_bytes(block) & 255) << 23) * 0.5F;
+    }
     return packing.bf16 ? load_bf16(block) : load_f16(block);
 }
 
@@ -60,10 +63,8 @@ INLINE Words load_quad(const uint8_t *words, Packing packing, int quad, const in
 }
 
 INLINE int bias_of(Packing packing) {
-    if (fills_a_byte(packing)) {
-        return dots_are_unsigned() ? 128 : 0;
-    }
-    return packing.zero_code;
+    int unsigned_bias = packing.has_table ? 128 : packing.zero_code;
+    return fills_a_byte(packing) && !dots_are_unsigned() ? unsigned_bias - 128 : unsigned_bias;
 }
 
 // totals + the sum over a long span's groups of factor * the sum of the group's inputs
@@ -80,7 +81,7 @@ INLINE Ints weigh_groups(Ints totals, const Pairs *factors, const Summary *summa
 typedef struct Scaling {
     Floats scales;
     Floats offsets;
-    // The offset multipliers, or else -bias * the multipliers: no type has both an offset and a bias.
+    // The offset multipliers, or else -bias * the multipliers: no type with groups has an offset and a bias.
     Pairs factors[LONG_SPAN / 32];
 } Scaling;
 
@@ -113,4 +114,9 @@ INLINE Floats add_span(Floats sums, Ints totals, const Scaling *scaling, const S
         share = fused(to_floats(offset_totals), scaling->offsets, share);
     }
     return fused(share, splat(summary->scale), sums);
+}
+
+// A grid's scales are too large by a power of 2, which is exact to take from the finished sums.
+INLINE Floats finish_sums(Floats sums, const Panels *matrix, Packing packing) {
+    return packing.has_grid ? sums / (float)(1 << matrix->format->grid.scale_shift) : sums;
 }

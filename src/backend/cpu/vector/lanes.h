@@ -55,6 +55,8 @@ INLINE void split_f16(Words pairs, Floats *low, Floats *high);
 INLINE Ints dot_pairs(Ints totals, Pairs pairs, const void *factors);
 // Replaces each byte by that entry of the 16 `levels`.
 INLINE Words look_up(Words codes, const int8_t *levels);
+// Replaces each half of a lane by that one of the 2^index_bits `entries`.
+INLINE Words look_up_entries(Words indices, const uint16_t *entries, int index_bits);
 
 // Whether a loop that only waits for memory is slowed down by prefetch instructions.
 INLINE bool streams_best_alone(void);

@@ -85,6 +85,16 @@ INLINE Words look_up(Words codes, const int8_t *levels) {
     return (Words)vqtbl1q_s8(vld1q_s8(levels), (uint8x16_t)codes);
 }
 
+INLINE Words look_up_entries(Words indices, const uint16_t *entries, int index_bits) {
+    (void)index_bits;
+    Pairs found = {0};
+    UNROLLED
+    for (int at = 0; at < 2 * LANES; at++) {
+        found[at] = (int16_t)entries[((Pairs)indices)[at]];
+    }
+    return (Words)found;
+}
+
 INLINE bool streams_best_alone(void) {
     return false;
 }

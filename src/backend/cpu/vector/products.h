@@ -1,7 +1,7 @@
 // The one matmul core: a panel times a tile of rows, each block unpacked once for the whole tile.
 #pragma once
 
-#include "backend/cpu/vector/blocks.h"
+#include "backend/cpu/vector/grids.h"
 
 enum {
     AHEAD = 8192 // weights are asked of memory this many bytes before their use
@@ -9,6 +9,7 @@ enum {
 
 // A panel and a tile.
 typedef struct Pass {
+    const Panels *matrix;
     const uint8_t *blocks;
     const uint8_t *records;
     size_t span_stride;
@@ -36,7 +37,9 @@ INLINE void fetch(const Pass *pass, const uint8_t *bytes, size_t size) {
 INLINE void dot_chunk(Ints *totals, const Pass *pass, Packing packing, int row_count, size_t chunk,
                       int place) {
     const uint8_t *words = chunk_words(pass->blocks, packing, chunk);
-    fetch(pass, words, (size_t)packing.bits * sizeof(Words));
+    if (!packing.has_grid) {
+        fetch(pass, words, (size_t)packing.bits * sizeof(Words));
+    }
     int count = min_int(quads_at_once(packing), packing.group == 16 ? 4 : CHUNK_QUADS);
     UNROLLED
     for (int first = 0; first < CHUNK_QUADS; first += count) {
@@ -56,14 +59,26 @@ INLINE void dot_chunk(Ints *totals, const Pass *pass, Packing packing, int row_c
     }
 }
 
+// Leaves `pass->blocks` at a block that dot_chunk can read, and returns the one that is stored next.
+INLINE const uint8_t *open_block(Pass *pass, Packing packing, Expanded *room) {
+    const uint8_t *block = pass->blocks;
+    if (!packing.has_grid) {
+        fetch(pass, block, block_codes(packing) * LANES);
+        return block + block_size(packing) * LANES;
+    }
+    pass->blocks = expand_block(block, pass->matrix, room);
+    return block + pass->matrix->block_stride;
+}
+
 INLINE void multiply_codes(Pass pass, Packing packing, int row_count) {
     Floats sums[TILE_ROWS];
     UNROLLED
     for (int row = 0; row < row_count; row++) {
         sums[row] = splat(0);
     }
+    Expanded room;
     for (int span = 0; span < pass.span_count; span++) {
-        fetch(&pass, pass.blocks, block_codes(packing) * LANES);
+        const uint8_t *next = open_block(&pass, packing, &room);
         Ints totals[TILE_ROWS];
         UNROLLED
         for (int row = 0; row < row_count; row++) {
@@ -85,12 +100,12 @@ INLINE void multiply_codes(Pass pass, Packing packing, int row_count) {
             Ints total = remove_bias(totals[row], &scaling, summary, packing);
             sums[row] = add_span(sums[row], total, &scaling, summary, packing);
         }
-        pass.blocks += block_size(packing) * LANES;
+        pass.blocks = next;
         pass.records += pass.span_stride;
     }
     UNROLLED
     for (int row = 0; row < row_count; row++) {
-        store(sums[row], pass.output + (size_t)row * pass.output_stride);
+        store(finish_sums(sums[row], pass.matrix, packing), pass.output + (size_t)row * pass.output_stride);
     }
 }
 
@@ -157,10 +172,12 @@ static int tile_rows(Packing packing, int row_count) {
 INLINE void multiply_packed(const Product *product, Packing packing) {
     const Panels *matrix = product->matrix;
     const Operand *operand = product->operand;
+    packing.bf16 = packing_is_affine(packing) ? matrix->packing.bf16 : packing.bf16;
     Pass pass = {
+        .matrix = matrix,
         .span_stride = operand->span_stride,
         .span_count = matrix->span_count,
-        .levels = matrix->levels,
+        .levels = matrix->format->levels,
         .output_stride = product->output_stride,
     };
     const uint8_t *records = operand_row(operand, packing, product->first_row);
@@ -191,7 +208,7 @@ INLINE void multiply_packed(const Product *product, Packing packing) {
 EACH_PACKING(DEFINE_MULTIPLY)
 
 static void multiply(const Product *product) {
-#define LIST_MULTIPLY(type, ...) [WEIGHT_##type] = multiply_##type,
-    static void (*const by_type[WEIGHT_TYPE_COUNT])(const Product *) = {EACH_PACKING(LIST_MULTIPLY)};
-    by_type[product->matrix->base.type](product);
+#define LIST_MULTIPLY(type, ...) [PACKING_##type] = multiply_##type,
+    static void (*const by_packing[PACKING_COUNT])(const Product *) = {EACH_PACKING(LIST_MULTIPLY)};
+    by_packing[product->matrix->packing_id](product);
 }

@@ -133,8 +133,10 @@ static void quantize(const float *values, int span, int span_count, uint8_t *rec
             quantize_span(values, LONG_SPAN, records);
         } else if (span == CHUNK_SIZE) {
             quantize_span(values, CHUNK_SIZE, records);
-        } else {
+        } else if (span == 2 * CHUNK_SIZE) {
             quantize_span(values, 2 * CHUNK_SIZE, records);
+        } else {
+            quantize_span(values, 4 * CHUNK_SIZE, records);
         }
     }
 }

@@ -30,6 +30,13 @@ FUNCTION uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
     return bytes;
 }
 
+// The same value, which the compiler takes for a new one. What a loop derives from it is made in each turn,
+// and holds no registers in between.
+FUNCTION int afresh(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // value & mask | bits. Left to itself, the compiler takes two instructions for two constants.
 FUNCTION uint32_t masked_or(uint32_t value, uint32_t mask, uint32_t bits) {
     asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(value) : "r"(mask), "r"(bits));

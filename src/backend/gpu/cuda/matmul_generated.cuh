@@ -153,7 +153,9 @@ FUNCTION void matmul_generated(const MatmulArguments &arguments, Place place) {
     }
     StripWalk walk = {unit.index, warp - own_team * team, team};
     Floats4 sums[BLOCKS] = {};
-    with_decoder(matrix, [&](auto decoder) {
+    // The kernel for 16 rows has no register to spare: with more decoders, it would spill in the loops of
+    // all.
+    with_decoder<BLOCKS == 2>(matrix, [&](auto decoder) {
         multiply_strip(arguments.input, rows, matrix, walk, lane, decoder, sums);
     });
     await_inputs(); // for a warp that had no tile

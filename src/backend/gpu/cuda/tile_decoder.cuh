@@ -1,19 +1,17 @@
 // Turns a tile into the left operands of matrix instructions, in registers. Every matmul uses this decoder.
-//
-// A code of up to 8 bits, read as a bf16, is exactly code * 2^-133: the subnormals and the first binade above
-// them are evenly spaced. So a mask and one multiply-add make two weights. The scale carries 2^100, the
-// weights come out 2^33 too small, and the matmul undoes that at its end.
 #pragma once
 
-#include "backend/gpu/kernels/weights.inc"
+#include "backend/gpu/cuda/grid_decoder.cuh"
 
-template <int KIND>
+// Each decoder makes every matmul longer to compile. So rarer kinds share one, which reads the fields in OPEN
+// at run time: they are zero in KIND, and matter only at the start of a tile.
+template <int KIND, int OPEN = 0>
 struct TileDecoder {
     static constexpr int LOW_BITS = tile_format(KIND).low_bits;
     static constexpr int HIGH_BITS = tile_format(KIND).high_bits;
     static constexpr int OWN_GROUPS = tile_own_groups(KIND);
     static constexpr bool IS_FLOAT = tile_is_float(KIND);
-    static constexpr float CORRECTION = IS_FLOAT ? 1.0F : 0x1p33F;
+    static constexpr float CORRECTION = IS_FLOAT ? 1.0F : SUMS_CORRECTION;
 
     // Wide codes would take too many registers, and are read step by step.
     static constexpr bool IS_HELD = LOW_BITS <= 4;
@@ -31,6 +29,7 @@ struct TileDecoder {
         uint32_t spans[OWN_SPANS][2]; // scales and offsets
     };
 
+    int matrix_kind;
     Share share;
     int own_lane;
     uint32_t own_scales[IS_FLOAT ? 1 : OWN_GROUPS]; // bf16 pairs, for rows g and g + 8
@@ -38,22 +37,39 @@ struct TileDecoder {
     uint32_t scales; // of the group that is being decoded
     uint32_t offsets;
 
+    FUNCTION void adopt(const DeviceMatrix &matrix) {
+        matrix_kind = matrix.kind;
+    }
+
+    FUNCTION int kind() const {
+        return KIND | (matrix_kind & OPEN);
+    }
+
     FUNCTION int bytes() const {
-        return tile_bytes(KIND);
+        return tile_bytes(kind());
+    }
+
+    FUNCTION void fetch_spans(const uint8_t *tile, int lane, Share &fetched) const {
+        constexpr int WORDS = 1 + tile_format(KIND).has_offset;
+        int first_column = tile_format(KIND).span_size == TILE_COLUMNS ? 0 : lane % 4 * (TILE_COLUMNS / 4);
+        const uint32_t *spans = (const uint32_t *)(tile + tile_scales_at(kind(), lane / 4, first_column));
+        if constexpr (tile_format(KIND).has_exponents) {
+            fetched.spans[0][0] = load_once(spans);
+            fetched.spans[1][0] = fetched.spans[0][0] >> 16;
+        } else {
+            int stride = tile_format(kind()).span_size == 32 ? WORDS : 0; // a longer span has both groups
+            UNROLL for (int at = 0; at < OWN_SPANS * WORDS; at++) {
+                fetched.spans[at / WORDS][at % WORDS] = load_once(spans + at / WORDS * stride + at % WORDS);
+            }
+        }
     }
 
     FUNCTION Share fetch(const uint8_t *tile, int lane) const {
         Share fetched = {};
         fetched.planes = (const Words4 *)tile + lane;
         if constexpr (!IS_FLOAT) {
-            constexpr int WORDS = 1 + tile_format(KIND).has_offset;
-            int first_column =
-                tile_format(KIND).span_size == TILE_COLUMNS ? 0 : lane % 4 * (TILE_COLUMNS / 4);
-            const uint32_t *spans = (const uint32_t *)(tile + tile_scales_at(KIND, lane / 4, first_column));
             fetched.multipliers = tile_load_multipliers(KIND, tile, lane);
-            UNROLL for (int at = 0; at < OWN_SPANS * WORDS; at++) {
-                fetched.spans[at / WORDS][at % WORDS] = load_once(spans + at);
-            }
+            fetch_spans(tile, lane, fetched);
         }
         if constexpr (IS_HELD) {
             UNROLL for (int vector = 0; vector < LOW_BITS + HIGH_BITS; vector++) {
@@ -64,10 +80,11 @@ struct TileDecoder {
     }
 
     // A group's scales, or if `which` is 1 its offsets, for rows g and g + 8 and before rounding.
-    FUNCTION static Floats2 group_factors(uint32_t stored, uint64_t multipliers, int own_group, int which) {
-        float unit = which == 0 ? 0x1p100F : 0x1p-33F;
-        float low = widen(KIND, stored & 0xffff) * unit;
-        float high = widen(KIND, stored >> 16) * (IN_PLACE && which == 0 ? unit / 16 : unit);
+    FUNCTION Floats2 group_factors(uint32_t stored, uint64_t multipliers, int own_group, int which) const {
+        float unit = which == 0 ? SCALE_BOOST : 1 / SUMS_CORRECTION;
+        float low = widen(kind(), stored & 0xffff) * unit;
+        float high =
+            widen(kind(), stored >> 8 * tile_scale_bytes(KIND)) * (IN_PLACE && which == 0 ? unit / 16 : unit);
         return {low * tile_multiplier(KIND, multipliers, own_group, 0, which),
                 high * tile_multiplier(KIND, multipliers, own_group, 1, which)};
     }
@@ -104,9 +121,7 @@ struct TileDecoder {
         if constexpr (format.has_offset) {
             offsets = shuffle_from(own_offsets[group % OWN_GROUPS], owner);
         } else {
-            constexpr uint32_t MINUS = 0x80008000;
-            constexpr uint32_t ZEROS = format.zero_code | format.zero_code << (IN_PLACE ? 20 : 16);
-            offsets = bf16_pair_fma(scales, MINUS | ZEROS, MINUS);
+            offsets = zero_offsets(scales, format.zero_code, format.zero_code * (IN_PLACE ? 16 : 1));
         }
     }
 
@@ -121,24 +136,12 @@ struct TileDecoder {
         return (shift >= 0 ? word >> shift : word << -shift) & 0x01010101U * ((1 << bits) - 1) << place;
     }
 
-    FUNCTION uint32_t table_bytes(const DeviceMatrix &matrix, int quad) const {
-        uint32_t codes = held_word(quad / 2);
-        uint32_t within = codes & 0x77777777;
-        uint32_t which = masked_or(codes >> 1, 0x44444444, 0x32103210);
-        if (quad % 2 == 1) {
-            within = pick_bytes(within, 0, 0x4432);
-            which = pick_bytes(which, 0, 0x4432);
-        }
-        return pick_bytes(pick_bytes(matrix.levels[0], matrix.levels[1], within),
-                          pick_bytes(matrix.levels[2], matrix.levels[3], within), which);
-    }
-
     FUNCTION uint32_t quad_bytes(const DeviceMatrix &matrix, int quad) {
         if constexpr (!IS_HELD) {
             share.held[0] = quad % 4 == 0 ? load_once(share.planes + quad / 4 * LANES) : share.held[0];
             return share.held[0][quad % 4];
         } else if constexpr (tile_format(KIND).has_table) {
-            return table_bytes(matrix, quad);
+            return table_bytes(matrix, held_word(quad / 2), quad % 2);
         } else if constexpr (HIGH_BITS > 0) {
             return plane_bytes(0, LOW_BITS, quad, 0) | plane_bytes(LOW_BITS * 4, HIGH_BITS, quad, LOW_BITS);
         } else {
@@ -183,25 +186,51 @@ struct TileDecoder {
             if (step % GROUP_STEPS == 0) {
                 enter_group(step / GROUP_STEPS);
             }
-            Words4 words = step_codes(matrix, step);
-            UNROLL for (int at = 0; at < 4; at++) {
-                words[at] =
-                    bf16_pair_fma(words[at], repeat_half(scales, at % 2), repeat_half(offsets, at % 2));
-            }
-            return words;
+            return scale_codes(step_codes(matrix, step), scales, offsets);
         }
     }
 };
 
-// Calls `work` with an empty decoder for the matrix's kind.
-template <typename Work>
-FUNCTION void with_decoder(const DeviceMatrix &matrix, Work work) {
-#define DECODER_CASE(name, ...)                                                                              \
-    case name:                                                                                               \
-        work(TileDecoder<name>());                                                                           \
-        break;
+// Beyond COMMON_KINDS. These leave the span and the scales' type open: Q2_0's, and MLX's affine ones.
+// clang-format off
+#define OPEN_KINDS(X)              \
+    X(2, 0, 1, 0, 32, 0)           \
+    X(2, 0, 0, 0, 32, KIND_OFFSET) \
+    X(2, 1, 0, 0, 32, KIND_OFFSET) \
+    X(4, 0, 0, 0, 32, KIND_OFFSET) \
+    X(4, 1, 0, 0, 32, KIND_OFFSET) \
+    X(4, 2, 0, 0, 32, KIND_OFFSET) \
+    X(8, 0, 0, 0, 32, KIND_OFFSET)
 
-    switch (matrix.kind) { TILE_KINDS(DECODER_CASE) }
+#define MXFP4_KIND(X) X(4, 0, 128, 0, 32, KIND_TABLE | KIND_EXPONENTS)
+
+#define GRID_KINDS(X)                                                                     \
+    X(1, 0, 128, 4, 256, KIND_TABLE | KIND_GRID)                     /* IQ1_S, IQ2_XXS */ \
+    X(1, 0, 128, 4, 256, KIND_TABLE | KIND_GRID | KIND_SHORT_GROUPS) /* other IQ1, IQ2 */ \
+    X(2, 0, 128, 4, 256, KIND_TABLE | KIND_GRID)                     /* IQ3 */
+// clang-format on
+
+#define DECODER_CASE(kind, ...)                                                                              \
+    case kind: {                                                                                             \
+        __VA_ARGS__ decoder = {};                                                                            \
+        decoder.adopt(matrix);                                                                               \
+        work(decoder);                                                                                       \
+        return;                                                                                              \
+    }
+#define WHOLE_CASE(...) DECODER_CASE(tile_kind(__VA_ARGS__), TileDecoder<tile_kind(__VA_ARGS__)>)
+#define OPEN_CASE(...) DECODER_CASE(tile_kind(__VA_ARGS__), TileDecoder<tile_kind(__VA_ARGS__), OPEN>)
+#define GRID_CASE(...) DECODER_CASE(tile_kind(__VA_ARGS__), GridDecoder<tile_kind(__VA_ARGS__)>)
+
+// Calls `work` with an empty decoder for the matrix's kind. The op tests show that every type has one.
+template <bool ONLY_COMMON = false, typename Work>
+FUNCTION void with_decoder(const DeviceMatrix &matrix, Work work) {
+    switch (matrix.kind) { COMMON_KINDS(WHOLE_CASE) }
+    if constexpr (!ONLY_COMMON) {
+        constexpr int OPEN = KIND_SPAN | KIND_BF16;
+        switch (matrix.kind) { MXFP4_KIND(WHOLE_CASE) }
+        switch (matrix.kind & ~OPEN) { OPEN_KINDS(OPEN_CASE) }
+        switch (matrix.kind & ~KIND_GRID_DETAILS) { GRID_KINDS(GRID_CASE) }
+    }
 }
 
 template <int COUNT>

@@ -69,11 +69,14 @@ typedef struct DeviceRows {
 
 typedef struct DeviceMatrix {
     ADDRESS(const uint8_t) tiles;
+    ADDRESS(const uint16_t) grid; // its entries, if the kind has one
     int kind;
     int rows;
     int tile_columns; // tiles to a strip
     int tile_bytes;
     uint32_t levels[4]; // a table's 16 levels, as biased bytes
+    float unit;         // multiplies the scales; 1 unless there is a grid
+    int unused;
 } DeviceMatrix;
 
 // Vectors are padded with zeros to a multiple of 256.
