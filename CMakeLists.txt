@@ -56,6 +56,7 @@ target_link_libraries(libdunlin PRIVATE dunlin_core)
 add_executable(example-ask examples/ask.c)
 target_link_libraries(example-ask PRIVATE libdunlin)
 
+include(cmake/manual.cmake)
 include(cmake/install.cmake)
 
 file(GLOB SEED_SOURCES CONFIGURE_DEPENDS tools/seeded/*.c)

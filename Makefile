@@ -23,7 +23,7 @@ all:
 	@cmake --build $(BUILD) --target dunlin
 
 run: all
-	@$(BUILD)/dunlin run -- "$(MODEL)" $${RUN_PROMPT:+"$$RUN_PROMPT"}
+	@$(BUILD)/dunlin run --foreground -- "$(MODEL)" $${RUN_PROMPT:+"$$RUN_PROMPT"}
 
 installables: all
 	@cmake --build $(BUILD) --target libdunlin

@@ -5,6 +5,12 @@ install(TARGETS dunlin libdunlin)
 install(FILES include/dunlin.h TYPE INCLUDE)
 install(FILES README.md LICENSE examples/ask.c TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+if(NOT CMAKE_CROSSCOMPILING)
+    install(FILES ${MANUAL}/dunlin.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+    install(FILES ${MANUAL}/dunlin DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+    install(FILES ${MANUAL}/_dunlin DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+    install(FILES ${MANUAL}/dunlin.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+endif()
 
 # The file finds the prefix from its own place, so an installation can be moved.
 file(RELATIVE_PATH PKGCONFIG_TO_PREFIX /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
@@ -14,6 +20,9 @@ install(FILES ${PROJECT_BINARY_DIR}/dunlin.pc DESTINATION ${CMAKE_INSTALL_LIBDIR
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     install(FILES packaging/dunlin.desktop DESTINATION ${CMAKE_INSTALL_DATADIR}/applications)
     install(FILES web/dunlin.svg DESTINATION ${CMAKE_INSTALL_DATADIR}/icons/hicolor/scalable/apps)
+    install(FILES packaging/dunlin.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
+elseif(APPLE)
+    install(FILES packaging/dunlin.plist DESTINATION ${CMAKE_INSTALL_DATADIR}/dunlin)
 endif()
 
 # scripts/uninstall reads this list, so it needs neither this build nor this version.

@@ -13,6 +13,9 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 # A shell's background job ignores Ctrl-C, and so would every program that the tests start and interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Only a `person` stops the servers that `dunlin run` leaves in the background.
+os.environ["DUNLIN_FOREGROUND"] = "1"
+
 
 @pytest.fixture(scope="session")
 def repository() -> Path:

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/statistics.h"
+#include "cli/background/background.h"
 #include "cli/bench_measure.h"
 #include "cli/compare/compare.h"
 #include "cli/model_options.h"
@@ -228,6 +229,9 @@ static bool run_bench(void *untyped, Operands *operands, Error *error) {
     // Made-up prompts would push the user's own off the disk.
     options->model.max_cache_disk = (OptionalNumber){.given = true, .value = 0};
     options->model.draft = draft_for(options->model.draft, results, count);
+    if (!background_make_room(error)) {
+        return false;
+    }
     double start = clock_seconds();
     Engine *engine = model_open(&options->model, error);
     if (engine == NULL) {

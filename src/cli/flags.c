@@ -233,23 +233,6 @@ bool flags_parse(const FlagGroup *groups, const FlagList *settings, char **words
     return true;
 }
 
-void flags_print_help(const FlagGroup *groups, FILE *stream) {
-    enum {
-        HELP_COLUMN = 34
-    };
-    for (const FlagGroup *group = groups; group->flags != NULL; group++) {
-        (void)fprintf(stream, "\n%s:\n", group->title);
-        for (const Flag *flag = group->flags; flag->name != NULL; flag++) {
-            int used = fprintf(stream, "  %s %s ", flag->name, flag->value_name ? flag->value_name : "");
-            (void)fprintf(stream, "%*s%s", used < HELP_COLUMN ? HELP_COLUMN - used : 0, "", flag->help);
-            if (flag->initial != NULL) {
-                (void)fprintf(stream, " (default: %s)", flag->initial);
-            }
-            (void)fputc('\n', stream);
-        }
-    }
-}
-
 const char *operands_take(Operands *operands) {
     if (operands->count == 0) {
         return NULL;

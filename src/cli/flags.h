@@ -89,8 +89,6 @@ typedef struct Operands {
 bool flags_parse(const FlagGroup *groups, const FlagList *settings, char **words, int count, void *options,
                  Operands *operands, Error *error);
 
-void flags_print_help(const FlagGroup *groups, FILE *stream);
-
 // Removes the first operand and returns it, or NULL if none is left.
 const char *operands_take(Operands *operands);
 

@@ -10,12 +10,13 @@
 #include "cli/agents/agent.h"
 #include "cli/background/background.h"
 #include "cli/last_model.h"
+#include "cli/page.h"
 #include "cli/reply_options.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
 #include "hub/environment.h"
 
-#define AGENT_NAMES "claude|codex|opencode|pi|hermes"
+#define AGENT_NAMES "claude|codex|opencode|pi|hermes|page"
 
 enum {
     LONGEST_REPLY = 32000,
@@ -27,6 +28,8 @@ typedef struct LaunchOptions {
     ListenOptions listen;
     ReplyFlags reply;
 } LaunchOptions;
+
+// ---- Agents ----
 
 static const Agent *take_agent(Operands *operands, Error *error) {
     Suggestion suggestion = {.typed = operands_take(operands)};
@@ -139,8 +142,16 @@ static bool open_agent(const Agent *agent, const LaunchOptions *options, const O
     return opened;
 }
 
-static bool launch(void *context, Operands *operands, Error *error) {
-    LaunchOptions *options = context;
+// `*recalled` is set if the name had to be made, and the caller frees it.
+static bool choose_model(ModelOptions *model, const Operands *operands, char **recalled, Error *error) {
+    model->name = model->name != NULL ? model->name : operands->default_model;
+    if (model->name == NULL) {
+        model->name = *recalled = last_model_recall(model, error);
+    }
+    return model->name != NULL;
+}
+
+static bool launch_agent(LaunchOptions *options, Operands *operands, Error *error) {
     ModelOptions *model = &options->model;
     const Agent *agent = take_agent(operands, error);
     if (agent == NULL) {
@@ -151,17 +162,59 @@ static bool launch(void *context, Operands *operands, Error *error) {
                          "unexpected argument '%s': a model goes after --model, and the agent's own after --",
                          operands->words[0]);
     }
-    if (!check_installed(agent, error) ||
-        (model->max_context > 0 && !model->force &&
-         !check_context(agent, (int)model->max_context, "raise --max-context", error))) {
-        return false;
-    }
-    model->name = model->name != NULL ? model->name : operands->default_model;
-    char *recalled = model->name == NULL ? last_model_recall(model, error) : NULL;
-    model->name = model->name != NULL ? model->name : recalled;
-    bool opened = model->name != NULL && open_agent(agent, options, operands, error);
+    char *recalled = NULL;
+    bool opened = check_installed(agent, error) &&
+                  (model->max_context == 0 || model->force ||
+                   check_context(agent, (int)model->max_context, "raise --max-context", error)) &&
+                  choose_model(model, operands, &recalled, error) &&
+                  open_agent(agent, options, operands, error);
     free(recalled);
     return opened;
+}
+
+// ---- The chat page ----
+
+static bool open_page_for_model(LaunchOptions *options, const Operands *operands, Error *error) {
+    Wish wish = {
+        .model = &options->model, .listen = &options->listen, .given = &operands->given, .all_memory = true};
+    Connection connection = {0};
+    char *recalled = NULL;
+    bool opened = choose_model(&options->model, operands, &recalled, error) &&
+                  background_connect(&wish, &connection, error) &&
+                  last_model_remember(options->model.name, error);
+    if (opened) {
+        // The browser may outlive the page by weeks.
+        instance_let_go(&connection.instance);
+        opened = page_open(connection.client.url, connection.client.key, error);
+    }
+    connection_close(&connection);
+    free(recalled);
+    return opened;
+}
+
+// The page has a model picker, so with no flags any server will do.
+static bool launch_page(LaunchOptions *options, const Operands *operands, Error *error) {
+    const FlagList *given = &operands->given;
+    bool has_flags = given->count > 0 && !given->items[given->count - 1].from_settings;
+    Instances running = {0};
+    Key key = {0};
+    bool opened = operands_end(operands, error) && (has_flags || instances_list(&running, error));
+    if (opened && running.count > 0) {
+        opened = key_find(NULL, &key, error) && page_open(running.items[0].url, key.text, error);
+    } else if (opened) {
+        opened = open_page_for_model(options, operands, error);
+    }
+    key_free(&key);
+    instances_free(&running);
+    return opened;
+}
+
+static bool launch(void *options, Operands *operands, Error *error) {
+    if (operands->count > 0 && strcmp(operands->words[0], "page") == 0) {
+        operands_take(operands);
+        return launch_page(options, operands, error);
+    }
+    return launch_agent(options, operands, error);
 }
 
 static const FlagGroup GROUPS[] = {
@@ -177,10 +230,11 @@ static const FlagGroup GROUPS[] = {
 const Verb launch_verb = {
     .name = "launch",
     .operands = "AGENT [-- ARGS]",
-    .summary = "Open a coding agent on a local model: claude, codex, opencode, pi or hermes.",
+    .summary = "Open a coding agent (claude, codex, opencode, pi, hermes) or the chat page (page).",
     .examples = "  dunlin launch claude\n"
                 "  dunlin launch codex --model qwen3.5:9b --reasoning-effort low\n"
-                "  dunlin launch claude -- --continue\n",
+                "  dunlin launch claude -- --continue\n"
+                "  dunlin launch page\n",
     .groups = GROUPS,
     .options_size = sizeof(LaunchOptions),
     .run = launch,

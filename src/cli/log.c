@@ -81,6 +81,10 @@ void log_take_stderr(void) {
     append("", 0);
 }
 
+bool log_has_stderr(void) {
+    return has_stderr;
+}
+
 bool log_append(const char *line) {
     if (paths[0] == NULL) {
         return false;
@@ -94,5 +98,5 @@ bool log_append(const char *line) {
     buffer_printf(&entry, "%s [%ld] %s\n", stamp, (long)getpid(), line);
     append(entry.data, entry.length);
     buffer_free(&entry);
-    return has_stderr;
+    return true;
 }

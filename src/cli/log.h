@@ -17,7 +17,7 @@ bool log_open(Error *error);
 
 // Closes stderr's file, and makes the log its place, so that even a crash's last words are kept.
 void log_take_stderr(void);
+bool log_has_stderr(void);
 
-// Adds a line with the time and the process, if the log is open. True if it is then in stderr's file too.
-// Any thread may call this.
+// Adds a line with the time and the process. False if the log is not open. Any thread may call this.
 bool log_append(const char *line);

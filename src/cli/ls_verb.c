@@ -4,12 +4,9 @@
 
 #include "base/json.h"
 #include "base/numbers.h"
+#include "cli/output.h"
 #include "cli/verbs.h"
 #include "hub/hub.h"
-
-typedef struct ListOptions {
-    bool json;
-} ListOptions;
 
 static Json *describe(const HubModel *model) {
     Json *item = json_object_new_object();
@@ -63,7 +60,7 @@ static void print_table(const HubModels *models) {
 }
 
 static bool list(void *context, Operands *operands, Error *error) {
-    const ListOptions *options = context;
+    const OutputOptions *options = context;
     HubModels models = {0};
     bool fine = operands_end(operands, error) && hub_list(&models, error);
     if (fine && options->json) {
@@ -75,18 +72,13 @@ static bool list(void *context, Operands *operands, Error *error) {
     return fine;
 }
 
-static const Flag list_flags[] = {
-    {"--json", NULL, "print a JSON array", flag_read_switch, .offset = offsetof(ListOptions, json)},
-    {0},
-};
-
 const Verb ls_verb = {
     .name = "ls",
     .alias = "list",
     .operands = "",
     .summary = "List the models on this disk.",
     .examples = "  dunlin ls\n  dunlin ls --json\n",
-    .groups = (const FlagGroup[]){{"Output", list_flags, 0}, {0}},
-    .options_size = sizeof(ListOptions),
+    .groups = (const FlagGroup[]){{"Output", output_flags, 0}, {0}},
+    .options_size = sizeof(OutputOptions),
     .run = list,
 };

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/suggestion.h"
+#include "cli/help.h"
 #include "cli/settings.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
@@ -11,38 +13,18 @@ enum {
     EXIT_USAGE = 2
 };
 
-static const Verb *const verbs[] = {
-    &launch_verb, &run_verb, &serve_verb, &ps_verb,    &logs_verb,  &stop_verb,
-    &pull_verb,   &ls_verb,  &rm_verb,    &bench_verb, &cache_verb, NULL,
+const Verb *const verbs[] = {
+    &launch_verb, &run_verb, &serve_verb, &ps_verb,    &logs_verb,        &stop_verb, &pull_verb,
+    &ls_verb,     &rm_verb,  &bench_verb, &cache_verb, &completions_verb, NULL,
 };
 
-static const Verb *find_verb(const char *name) {
+const Verb *verb_find(const char *name) {
     for (const Verb *const *verb = verbs; *verb != NULL; verb++) {
         if (strcmp((*verb)->name, name) == 0 || ((*verb)->alias && strcmp((*verb)->alias, name) == 0)) {
             return *verb;
         }
     }
     return NULL;
-}
-
-static void print_overview(void) {
-    printf("Dunlin runs open language models on this computer.\n\nUsage: dunlin VERB [FLAGS]\n\n");
-    for (const Verb *const *verb = verbs; *verb != NULL; verb++) {
-        printf("  %-6s %-16s %s\n", (*verb)->name, (*verb)->operands, (*verb)->summary);
-    }
-    printf("\nMODEL is a GGUF file, a folder, OWNER/REPO[:VARIANT] or a short name.\n"
-           "'dunlin VERB --help' lists a verb's flags. 'dunlin --version' prints the version.\n");
-}
-
-static void print_verb_help(const Verb *verb) {
-    printf("%s\n\nUsage: dunlin %s %s [FLAGS]\n", verb->summary, verb->name, verb->operands);
-    if (verb->alias != NULL) {
-        printf("'dunlin %s' is the same.\n", verb->alias);
-    }
-    flags_print_help(verb->groups, stdout);
-    if (verb->examples != NULL) {
-        printf("\nExamples:\n%s", verb->examples);
-    }
 }
 
 static int fail(const Error *error) {
@@ -65,7 +47,7 @@ static int perform(const Verb *verb, char **words, int count) {
         (void)fprintf(stderr, "dunlin: %s (see 'dunlin %s --help')\n", error.message, verb->name);
         status = EXIT_USAGE;
     } else if (operands.wants_help) {
-        print_verb_help(verb);
+        help_print_verb(verb);
     } else {
         operands.default_model = settings.model;
         status = verb->run(options, &operands, &error) ? EXIT_SUCCESS : fail(&error);
@@ -75,27 +57,49 @@ static int perform(const Verb *verb, char **words, int count) {
     return status;
 }
 
+static int report_unknown(const char *name) {
+    Suggestion suggestion = {.typed = name};
+    for (const Verb *const *verb = verbs; *verb != NULL; verb++) {
+        suggestion_consider(&suggestion, (*verb)->name);
+        if ((*verb)->alias != NULL) {
+            suggestion_consider(&suggestion, (*verb)->alias);
+        }
+    }
+    suggestion_consider(&suggestion, "help");
+    suggestion_consider(&suggestion, "--version");
+    Error error;
+    error_write(&error, ERROR_INVALID, "unknown verb '%s'%s (see 'dunlin --help')", name,
+                suggestion_phrase(suggestion.best).text);
+    fail(&error);
+    return EXIT_USAGE;
+}
+
 static int dispatch(char **words, int count) {
-    const char *first = count > 0 ? words[0] : "help";
+    if (count == 0) {
+        Error error;
+        return help_print_welcome(&error) ? EXIT_SUCCESS : fail(&error);
+    }
+    const char *first = words[0];
+    if (strcmp(first, "--man-page") == 0) {
+        help_print_manual();
+        return EXIT_SUCCESS;
+    }
     if (strcmp(first, "--version") == 0) {
         printf("dunlin %s\n", DUNLIN_VERSION);
         return EXIT_SUCCESS;
     }
     bool wants_help = strcmp(first, "help") == 0 || strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0;
     if (wants_help && count < 2) {
-        print_overview();
+        help_print_verbs();
         return EXIT_SUCCESS;
     }
     const char *name = wants_help ? words[1] : first;
-    const Verb *verb = find_verb(name);
+    const Verb *verb = verb_find(name);
     if (verb == NULL) {
-        Error error;
-        error_write(&error, ERROR_INVALID, "unknown verb '%s' (see 'dunlin --help')", name);
-        fail(&error);
-        return EXIT_USAGE;
+        return report_unknown(name);
     }
     if (wants_help) {
-        print_verb_help(verb);
+        help_print_verb(verb);
         return EXIT_SUCCESS;
     }
     return perform(verb, words + 1, count - 1);

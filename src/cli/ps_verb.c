@@ -1,10 +1,12 @@
 // `dunlin ps`: the running servers, their models, and what those are doing.
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "cli/background/client.h"
 #include "cli/background/instance.h"
 #include "cli/key.h"
 #include "cli/output.h"
+#include "cli/page.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
 #include "engine/plan.h"
@@ -103,6 +105,11 @@ static bool print_instances(const Instances *instances, const char *key, bool js
             write_json(instance, status, &fault, &out);
         } else {
             describe(instance, status, &fault, &out);
+        }
+        // The link holds the key, so it stays out of files and pipes.
+        if (!json && status != NULL && isatty(STDOUT_FILENO)) {
+            buffer_append_text(&out, "\n  Chat at ");
+            page_append_link(instance->url, key, &out);
         }
         json_object_put(status);
     }

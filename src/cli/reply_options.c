@@ -64,6 +64,16 @@ static ReplySettings choose_defaults(const SamplingSettings *recommended, const 
     };
 }
 
+void model_introduce(const char *name, const char *backend, int context, bool seeded, bool has_template) {
+    terminal_say("%s on %s, with a context of %d tokens", name, backend, context);
+    if (seeded) {
+        terminal_say("This model's weights are made up: what it says means nothing.");
+    }
+    if (!has_template) {
+        terminal_say("This model has no chat template: it can only complete raw text.");
+    }
+}
+
 ServedModel *model_open_for_replies(const ModelOptions *options, const ReplyFlags *flags, Error *error) {
     Engine *engine = model_open(options, error);
     ServedModel *model = engine != NULL ? served_model_create(engine, options->name, error) : NULL;
@@ -72,14 +82,6 @@ ServedModel *model_open_for_replies(const ModelOptions *options, const ReplyFlag
     }
     const EngineFacts *facts = engine_facts(engine);
     model->defaults = choose_defaults(&facts->sampling, flags);
-    terminal_say("%s on %s, with a context of %d tokens", model->name, facts->backend, facts->context);
-    if (facts->seeded) {
-        terminal_say("This model's weights are made up: what it says means nothing.");
-    }
-    if (facts->recipe.purpose != PURPOSE_GENERATE) {
-        terminal_say("This model is for %s.", purpose_name(facts->recipe.purpose));
-    } else if (model->template == NULL) {
-        terminal_say("This model has no chat template: it can only complete raw text.");
-    }
+    model_introduce(model->name, facts->backend, facts->context, facts->seeded, model->template != NULL);
     return model;
 }

@@ -23,3 +23,6 @@ extern const Flag reply_flags[];
 
 // model_open, with the model's chat template and its defaults as the flags amend them. The caller owns it.
 ServedModel *model_open_for_replies(const ModelOptions *options, const ReplyFlags *flags, Error *error);
+
+// What that function tells the user of a model, for one that a server has loaded.
+void model_introduce(const char *name, const char *backend, int context, bool seeded, bool has_template);

@@ -1,12 +1,12 @@
 // `dunlin run`: one answer, or a chat.
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/chat.h"
-#include "cli/listen_options.h"
-#include "cli/reply_options.h"
-#include "cli/speak.h"
+#include "cli/talk/chat.h"
+#include "cli/talk/speech.h"
 #include "cli/verbs.h"
+#include "hub/environment.h"
 
 typedef struct RunOptions {
     ModelOptions model;
@@ -15,6 +15,7 @@ typedef struct RunOptions {
     const char *system;
     bool raw;
     bool timings;
+    bool foreground;
 } RunOptions;
 
 static bool read_input(Buffer *prompt, Error *error) {
@@ -40,37 +41,44 @@ static bool gather_prompt(const Operands *operands, Buffer *prompt, Error *error
            (prompt->length > 0 || error_set(error, ERROR_INVALID, "the prompt is empty"));
 }
 
-static bool answer_once(const RunOptions *options, const ServedModel *model, const Buffer *prompt,
-                        Order *order, Error *error) {
-    bool ready = false;
-    if (options->raw || (model->template == NULL && options->system == NULL)) {
-        ready = order_encode(order, model, prompt->data, prompt->length, error);
+static bool answer_once(const RunOptions *options, Talk *talk, const Buffer *prompt, Error *error) {
+    bool answered = false;
+    if (options->raw || (!talk->has_template && options->system == NULL)) {
+        answered = talk_complete(talk, prompt, error);
     } else {
-        Message *message = conversation_add_message(&order->conversation, ROLE_USER, error);
-        ready = message != NULL && message_add_text(message, prompt->data, prompt->length, error) &&
-                order_render(order, model, error);
+        talk_add_message(talk, "user", prompt->data, prompt->length);
+        answered = talk_answer(talk, error);
     }
-    return ready && speak(model, order, (SpeakOptions){.show_timings = options->timings}, error);
+    // Passing it on only now leaves the terminal tidy.
+    if (speech_was_interrupted()) {
+        (void)raise(SIGINT);
+    }
+    return answered;
 }
 
 // An empty prompt asks for a chat.
-static bool converse(const RunOptions *options, const Buffer *prompt, Error *error) {
-    ServedModel *model = model_open_for_replies(&options->model, &options->reply, error);
-    if (model == NULL) {
-        return false;
+static bool converse(const RunOptions *options, const FlagList *given, const Buffer *prompt, Error *error) {
+    TalkOptions wishes = {
+        .model = &options->model,
+        .listen = &options->listen,
+        .reply = &options->reply,
+        .given = given,
+        .foreground = options->foreground || environment_text("DUNLIN_FOREGROUND") != NULL,
+        .show_timings = options->timings || prompt->length == 0,
+    };
+    Talk talk;
+    bool well = talk_open(&talk, &wishes, error);
+    if (options->system != NULL) {
+        talk_add_message(&talk, "system", options->system, strlen(options->system));
     }
-    Order order = order_start(model);
-    bool well = options->system == NULL ||
-                conversation_add_text(&order.conversation, ROLE_SYSTEM, options->system, error);
     if (well && prompt->length > 0) {
-        well = answer_once(options, model, prompt, &order, error);
-    } else if (well && model->template == NULL) {
+        well = answer_once(options, &talk, prompt, error);
+    } else if (well && !talk.has_template) {
         well = error_set(error, ERROR_UNSUPPORTED, "a chat needs a chat template: give a PROMPT to complete");
     } else if (well) {
-        well = chat_run(model, &order, error);
+        well = chat_run(&talk, error);
     }
-    order_free(&order);
-    served_model_free(model);
+    talk_close(&talk);
     return well;
 }
 
@@ -84,7 +92,8 @@ static bool run(void *context, Operands *operands, Error *error) {
         return error_set(error, ERROR_INVALID, "--raw needs a PROMPT, and takes no --system");
     }
     Buffer prompt = {0};
-    bool well = (chatting || gather_prompt(operands, &prompt, error)) && converse(options, &prompt, error);
+    bool well = (chatting || gather_prompt(operands, &prompt, error)) &&
+                converse(options, &operands->given, &prompt, error);
     buffer_free(&prompt);
     return well;
 }
@@ -96,6 +105,8 @@ static const Flag RUN_FLAGS[] = {
      .offset = offsetof(RunOptions, raw)},
     {"--timings", NULL, "print token counts and speed after the answer", flag_read_switch,
      .offset = offsetof(RunOptions, timings)},
+    {"--foreground", NULL, "load the model in this process, and leave nothing running", flag_read_switch,
+     .offset = offsetof(RunOptions, foreground)},
     {0},
 };
 
@@ -104,7 +115,7 @@ static const FlagGroup GROUPS[] = {
     {"Prompt", RUN_FLAGS, 0},
     {"Replies (default: what the model recommends)", reply_flags, offsetof(RunOptions, reply)},
     {"Engine", engine_flags, offsetof(RunOptions, model)},
-    {"Server (taken so that one set of flags suits 'serve' too; 'run' opens no port)", listen_flags,
+    {"The background server (without --port, it takes any that is free)", listen_flags,
      offsetof(RunOptions, listen)},
     {0},
 };
@@ -113,7 +124,7 @@ const Verb run_verb = {
     .name = "run",
     .alias = "chat",
     .operands = "MODEL [PROMPT]",
-    .summary = "Answer a prompt, or chat.",
+    .summary = "Answer a prompt, or chat. The model stays loaded for the next time.",
     .examples = "  dunlin run HuggingFaceTB/SmolLM2-360M-Instruct \"Why is the sky blue?\"\n"
                 "  dunlin run model.gguf\n"
                 "  git diff | dunlin run model.gguf \"Review this:\" -\n",

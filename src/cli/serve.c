@@ -1,5 +1,4 @@
 // `dunlin serve`: models behind HTTP.
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,8 @@
 #include "cli/background/keeper.h"
 #include "cli/key.h"
 #include "cli/listen_options.h"
+#include "cli/output.h"
+#include "cli/page.h"
 #include "cli/reply_options.h"
 #include "cli/terminal.h"
 #include "cli/verbs.h"
@@ -33,19 +34,18 @@ static ServedModel *load(void *context, const char *source, size_t memory_taken,
     }
     ServedModel *model = model_open_for_replies(&chosen, &options->reply, error);
     if (model != NULL) {
-        terminal_say("%s", engine_facts(model->engine)->budget);
+        terminal_note("%s", engine_facts(model->engine)->budget);
     }
     return model;
 }
 
 // To the standard output, because the log must not hold the key.
 static void print_page_link(const char *url, const char *key) {
-    printf("Chat at %s/#key=", url);
-    for (const unsigned char *byte = (const unsigned char *)key; *byte != '\0'; byte++) {
-        printf(isalnum(*byte) || strchr("-_.", *byte) != NULL ? "%c" : "%%%02X", *byte);
-    }
-    printf("\n");
-    (void)fflush(stdout);
+    Buffer line = {0};
+    buffer_append_text(&line, "Chat at ");
+    page_append_link(url, key, &line);
+    (void)output_print(&line, &(Error){0});
+    buffer_free(&line);
 }
 
 static bool publish(void *context, const char *url, Error *error) {
@@ -58,7 +58,7 @@ static void announce(void *context, const char *url) {
     if (!access_is_loopback(options->listen.host)) {
         terminal_say("Other machines can reach this server, and the key and all text travel unencrypted");
     }
-    terminal_say("Listening on %s/v1 with the API key in %s", url, options->key.source);
+    terminal_note("Listening on %s/v1 with the API key in %s", url, options->key.source);
     print_page_link(url, options->key.text);
     keeper_on_ready(&options->keeper);
 }

@@ -22,21 +22,33 @@ static void write_printable(FILE *stream, const char *text, size_t length) {
     }
 }
 
-void terminal_say(const char *format, ...) {
+__attribute__((format(printf, 2, 0))) static void say(bool is_detail, const char *format, va_list arguments) {
     char line[2048];
-    va_list arguments;
-    va_start(arguments, format);
     (void)vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
     // A model's name comes from its file.
     for (char *at = line; *at != '\0'; at++) {
         if ((unsigned char)*at < ' ' && *at != '\n') {
             *at = ' ';
         }
     }
-    if (!log_append(line)) {
+    bool is_logged = log_append(line);
+    if (!is_logged || !(is_detail || log_has_stderr())) {
         (void)fprintf(stderr, "%s\n", line);
     }
+}
+
+void terminal_say(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say(false, format, arguments);
+    va_end(arguments);
+}
+
+void terminal_note(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say(true, format, arguments);
+    va_end(arguments);
 }
 
 bool terminal_is_attended(void) {
@@ -79,11 +91,19 @@ bool terminal_write(FILE *stream, const char *text, size_t length, Error *error)
     return (fflush(stream) == 0 && !ferror(stream)) || error_from_errno(error, "cannot write the output");
 }
 
-void terminal_set_faint(FILE *stream, bool faint) {
+static void set_style(FILE *stream, const char *code) {
     const char *no_colour = getenv("NO_COLOR");
     const char *kind = getenv("TERM");
     if (isatty(fileno(stream)) && (no_colour == NULL || no_colour[0] == '\0') && kind != NULL &&
         strcmp(kind, "dumb") != 0) {
-        (void)fputs(faint ? "\033[2m" : "\033[0m", stream);
+        (void)fputs(code, stream);
     }
+}
+
+void terminal_set_faint(FILE *stream, bool faint) {
+    set_style(stream, faint ? "\033[2m" : "\033[0m");
+}
+
+void terminal_set_bold(FILE *stream, bool bold) {
+    set_style(stream, bold ? "\033[1m" : "\033[0m");
 }

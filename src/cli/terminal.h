@@ -8,6 +8,9 @@
 // One line on stderr, and in the log if one is open. Any thread may call this.
 void terminal_say(const char *format, ...) PRINTF_LIKE(1);
 
+// The same, for a detail that need not be on stderr if it is in the log.
+void terminal_note(const char *format, ...) PRINTF_LIKE(1);
+
 // Whether someone is there to answer a question.
 bool terminal_is_attended(void);
 
@@ -31,5 +34,6 @@ Logger terminal_logger(void);
 // would obey them; a file or a pipe gets every byte.
 bool terminal_write(FILE *stream, const char *text, size_t length, Error *error);
 
-// Turns faint text on or off, if `stream` is a terminal and the user allows colour.
+// Each turns its kind of text on or off, if `stream` is a terminal and the user allows colour.
 void terminal_set_faint(FILE *stream, bool faint);
+void terminal_set_bold(FILE *stream, bool bold);

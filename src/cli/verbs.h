@@ -27,3 +27,10 @@ extern const Verb ls_verb;
 extern const Verb rm_verb;
 extern const Verb bench_verb;
 extern const Verb cache_verb;
+extern const Verb completions_verb;
+
+// Ends with NULL.
+extern const Verb *const verbs[];
+
+// By its name or its alias. NULL if there is none.
+const Verb *verb_find(const char *name);

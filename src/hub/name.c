@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/numbers.h"
+#include "base/suggestion.h"
 
 static const struct {
     const char *name;
@@ -23,19 +24,25 @@ static const struct {
     {"smollm2:135m", "HuggingFaceTB/SmolLM2-135M-Instruct"},
 };
 
+const char *hub_short_name(size_t index) {
+    return index < COUNT_OF(short_names) ? short_names[index].name : NULL;
+}
+
 static const char *expand_short_name(const char *text, Error *error) {
     Buffer known = {0};
     const char *meaning = NULL;
+    Suggestion suggestion = {.typed = text};
     for (size_t index = 0; index < COUNT_OF(short_names); index++) {
         if (strcasecmp(text, short_names[index].name) == 0) {
             meaning = short_names[index].meaning;
         }
+        suggestion_consider(&suggestion, short_names[index].name);
         buffer_printf(&known, "%s%s", index > 0 ? ", " : "", short_names[index].name);
     }
     if (meaning == NULL) {
         error_set(error, ERROR_NOT_FOUND,
-                  "%.100s: no such file, folder or short name; give OWNER/REPO or one of %s", text,
-                  buffer_text(&known));
+                  "%.100s: no such file, folder or short name; give OWNER/REPO or one of %s%s", text,
+                  buffer_text(&known), suggestion_phrase(suggestion.best).text);
     }
     buffer_free(&known);
     return meaning;

@@ -1,6 +1,8 @@
 // What a model's name on the hub comes to.
 #pragma once
 
+#include <stddef.h>
+
 #include "base/error.h"
 
 typedef struct HubName {
@@ -17,3 +19,6 @@ bool hub_name_is_draft(const char *repository);
 // The repository of the draft that was published for a model, going by its name or path. NULL if none is
 // known.
 const char *hub_name_draft(const char *model);
+
+// Each short name in turn, and NULL past the last.
+const char *hub_short_name(size_t index);

@@ -1,16 +1,10 @@
-"""The command line: flags, one answer, a chat on a terminal, and bad files."""
+"""The command line: bad flags, one answer, and bad files."""
 
 import json
-import os
-import pty
 import random
 import re
-import select
 import shutil
-import signal
 import subprocess
-import termios
-import time
 
 import pytest
 from scripted import write_scripted_model
@@ -34,28 +28,17 @@ def call(dunlin, tmp_path):
     return call
 
 
-def test_version_and_help(call):
-    assert re.fullmatch(r"dunlin \d+\.\d+\.\d+\n", call("--version").stdout)
-    assert all(verb in call().stdout for verb in ["run", "serve", "pull"])
-    assert call("help", "serve").stdout == call("serve", "--help").stdout
-    assert "(default: 8080)" in call("serve", "-h").stdout
-
-
-@pytest.mark.parametrize(
-    "verb", ["launch", "run", "serve", "ps", "logs", "stop", "pull", "ls", "bench", "cache"]
-)
-def test_the_manual_has_every_flag(call, repository, verb):
-    manual = (repository / "docs" / "cli.md").read_text()
-    flags = re.findall(r"^  (--[a-z-]+)", call(verb, "--help").stdout, re.MULTILINE)
-    assert f"`dunlin {verb}" in manual
-    assert [flag for flag in flags if f"`{flag}" not in manual] == []
-
-
 @pytest.mark.parametrize(
     ("words", "status", "cause"),
     [
         (["fly"], 2, "unknown verb 'fly'"),
-        (["run", "--colour"], 2, "unknown flag --colour"),
+        (["sreve"], 2, "unknown verb 'sreve'; did you mean serve?"),
+        (["help", "lanch"], 2, "did you mean launch?"),
+        (["version"], 2, "did you mean --version?"),
+        (["run", "--colour"], 2, "unknown flag --colour (see"),
+        (["run", "--temp=1"], 2, "unknown flag --temp; did you mean --temperature?"),
+        (["serve", "--max_context"], 2, "did you mean --max-context?"),
+        (["pull", "qwen3.8-27b"], 1, "did you mean qwen3.8:27b?"),
         (["run", "--threads"], 2, "--threads needs a value"),
         (["run", "--threads=0"], 2, "--threads: 0 is not between 1 and 1024"),
         (["run", "--backend", "tpu"], 2, "expected auto|cpu|cuda|metal"),
@@ -114,107 +97,6 @@ def test_a_model_without_a_template_completes_text(call, dunlin, tmp_path):
             "POST", "/v1/chat/completions", {"messages": [{"role": "user", "content": ""}]}
         )
         assert (response.status, "no chat template" in response.error()) == (400, True)
-
-
-@pytest.mark.parametrize(("ending", "status"), [("pipe", 1), ("interrupt", -signal.SIGINT)])
-def test_an_endless_answer_can_be_ended(dunlin, tmp_path, ending, status):
-    command = [dunlin, "run", write_scripted_model(tmp_path / "model", ["la "], endless=True), "Sing"]
-    with subprocess.Popen(command, env=environment(tmp_path), stdout=subprocess.PIPE) as process:
-        try:
-            assert process.stdout.read(6) == b"la la "
-            if ending == "pipe":
-                process.stdout.close()
-            else:
-                process.send_signal(signal.SIGINT)
-                process.communicate(timeout=PATIENCE)
-            assert process.wait(PATIENCE) == status
-        finally:
-            process.kill()
-
-
-# ---- A chat ----
-
-
-class Terminal:
-    def __init__(self, command, env):
-        self.keys, other_end = pty.openpty()
-        self.process = subprocess.Popen(command, env=env, stdin=other_end, stdout=other_end, stderr=other_end)
-        os.close(other_end)
-        self.unread = b""
-
-    def until(self, text):
-        while text.encode() not in self.unread:
-            assert select.select([self.keys], [], [], PATIENCE)[0], self.unread
-            self.unread += os.read(self.keys, 65536)
-        shown, _, self.unread = self.unread.partition(text.encode())
-        return shown.decode()
-
-    def type(self, keys, until=">>> "):
-        # The editor shows its prompt a moment before it takes the keys over from the terminal.
-        deadline = time.monotonic() + PATIENCE
-        while termios.tcgetattr(self.keys)[3] & termios.ICANON:
-            assert time.monotonic() < deadline
-            time.sleep(0.001)
-        os.write(self.keys, keys.encode())
-        return self.until(until)
-
-    def send(self, keys):
-        """Waits out the reply, and returns its prompt's length."""
-        self.type(keys, until="prompt ")
-        return int(self.until(">>> ").split()[0])
-
-
-@pytest.fixture
-def chat(dunlin, tmp_path):
-    terminals = []
-
-    def chat(script, *flags, endless=False):
-        model = write_scripted_model(tmp_path / "model", script, endless)
-        terminals.append(
-            Terminal([dunlin, "chat", model, *flags], environment(tmp_path, TERM="dumb", LC_ALL="C"))
-        )
-        terminals[0].until(">>> ")
-        return terminals[0]
-
-    yield chat
-    terminals[0].process.kill()
-    terminals[0].process.wait()
-    os.close(terminals[0].keys)
-
-
-def test_a_chat_remembers_until_it_is_cleared(chat):
-    terminal = chat(["Indeed.", "\x1b[2J"], "--system", "Agree.")
-    first = terminal.send("Hi\n")
-    assert terminal.send("Hi\n") > first
-    # The model has one token a byte, so a prompt's length tells what the editor made of the keys.
-    for keys, extra in [("Hi\n", 0), ("Hix\x7f\n", 0), ("Hi é\t日\n", 7), ("\x10\x10\n", 7)]:
-        terminal.type("/clear\n")
-        assert terminal.send(keys) == first + extra
-    terminal.type("/clear\n")
-    terminal.type('"""\n', until="... ")
-    terminal.type("/exit\n", until="... ")
-    terminal.type("b\n", until="... ")
-    assert terminal.send('"""\n') == first - len("Hi") + len("/exit\nb")
-    assert "Indeed.[2J" in terminal.type("Hi\n")
-    assert "/think" in terminal.type("/help\n")
-    terminal.type("\x04", until="\n")
-    assert terminal.process.wait(PATIENCE) == 0
-
-
-def test_a_chat_outlives_a_message_that_is_too_long(chat):
-    terminal = chat(["Indeed."], "--max-context", "64")
-    assert "prompt is too long" in terminal.type("x" * 60 + "\n")
-    assert "Indeed." in terminal.type("Hi\n")
-
-
-def test_an_interrupt_ends_the_reply_and_not_the_chat(chat):
-    terminal = chat(["la "], endless=True)
-    for _ in range(2):
-        terminal.type("Sing\n", until="la la ")
-        terminal.process.send_signal(signal.SIGINT)
-        terminal.until(">>> ")
-    terminal.type("/exit\n", until="\n")
-    assert terminal.process.wait(PATIENCE) == 0
 
 
 # ---- Bad files ----

@@ -244,3 +244,18 @@ def test_an_enabled_unit_is_started_in_place_of_a_rival(person, dunlin, model, m
     assert "Listening on" in person.run("logs").stdout
     pretend_another_version(person)
     assert f"run '{program}" in person.refusal("launch", "pi", "--port", server["url"].rpartition(":")[2])
+
+
+def test_the_page_opens_with_the_key_in_a_private_file(person, model):
+    link = person.run("launch", "page", "--model", model, *FLAGS).stdout.strip()
+    [server] = person.servers()
+    assert link == f"{server['url']}/#key={(person.home / 'key').read_text().strip()}"
+    for opener in ["xdg-open", "open"]:
+        person.install(opener, STAND_IN)
+    printed, started = person.run("launch", "page").stdout.splitlines()
+    [path] = map(Path, json.loads(started)["words"])
+    assert (
+        printed == link and f"url={link}" in path.read_text() and stat.S_IMODE(path.stat().st_mode) == 0o600
+    )
+    assert "#key=" not in person.run("ps").stdout
+    assert link in person.open_terminal("ps").until(link[-8:]) + link[-8:]

@@ -321,7 +321,7 @@ def test_a_model_on_disk_needs_no_hub(user, hub, repo, fixtures_dir, dead_endpoi
     assert user.pull(HF_ENDPOINT=dead_endpoint) == path
     assert "keeping the copy on disk" in user.errors
     hub.requests.clear()
-    assert user.run("run", NAME, "Hello", "--backend", "cpu", "--max-tokens", "4")
+    assert user.run("run", NAME, "Hello", "--foreground", "--backend", "cpu", "--max-tokens", "4")
     assert hub.requests == []
 
 

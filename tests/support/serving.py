@@ -21,9 +21,9 @@ KEY = "test-key"
 
 
 def environment(home: Path, **more: str) -> dict[str, str]:
-    """Keeps a test away from the user's own key and cache."""
+    """Keeps a test away from the user's own key and cache, and has `run` leave no server behind."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("DUNLIN_")}
-    return inherited | {"DUNLIN_HOME": str(home)} | more
+    return inherited | {"DUNLIN_HOME": str(home), "DUNLIN_FOREGROUND": "1"} | more
 
 
 @dataclass

@@ -54,15 +54,6 @@ static bool check_record(const Instance *instance, const Need *need, Error *reas
                      lacking->text != NULL ? " " : "", lacking->text != NULL ? lacking->text : "");
 }
 
-static bool check_spare(const Instance *instance, const Need *need, Error *reason) {
-    if (instance_has_other_flags(instance, need->wish->given)) {
-        return error_set(reason, ERROR_UNSUPPORTED, "it was started with other flags");
-    }
-    return (!has_changed_since(need->program, instance->started) &&
-            !has_changed_since(need->path, instance->started)) ||
-           error_set(reason, ERROR_UNSUPPORTED, "Dunlin or the model has changed since it started");
-}
-
 // ---- Asking ----
 
 static Json *await_start(const Client *client, Error *reason) {
@@ -126,11 +117,18 @@ static bool load_from_downloads(const Client *client, const Need *need, Error *r
     return loaded;
 }
 
-static bool load(const Client *client, const Json *status, const Need *need, bool is_spare, Error *reason) {
+// A spare server costs only its start to replace, so it must be just what a new one would be.
+static bool check_spare(const Instance *instance, const Json *status, const Need *need, Error *reason) {
     const Json *model = find_model(status, need->path);
-    if (is_spare && need->wish->all_memory && model != status_item(status, "models", 0)) {
-        return error_set(reason, ERROR_UNSUPPORTED, "it was started for another model");
-    }
+    bool is_exact = !instance_has_other_flags(instance, need->wish->given) &&
+                    !has_changed_since(need->program, instance->started) &&
+                    (model == NULL || !has_changed_since(need->path, instance->started)) &&
+                    (!need->wish->all_memory || model == status_item(status, "models", 0));
+    return is_exact || error_set(reason, ERROR_UNSUPPORTED, "it was started for something else");
+}
+
+static bool load(const Client *client, const Json *status, const Need *need, Error *reason) {
+    const Json *model = find_model(status, need->path);
     if (model == NULL) {
         return load_from_downloads(client, need, reason);
     }
@@ -140,13 +138,13 @@ static bool load(const Client *client, const Json *status, const Need *need, boo
 
 Json *approach(const Instance *instance, const Need *need, const Json **model, Error *reason) {
     Client client = {instance->url, need->key};
-    bool is_spare = !need->is_own && instance_is_spare(instance, need->key);
-    if (!need->is_own &&
-        !(check_record(instance, need, reason) && (!is_spare || check_spare(instance, need, reason)))) {
+    if (!need->is_own && !check_record(instance, need, reason)) {
         return NULL;
     }
+    bool is_spare = !need->is_own && instance_is_spare(instance, need->key);
     Json *status = await_start(&client, reason);
-    bool loaded = status != NULL && load(&client, status, need, is_spare, reason);
+    bool loaded = status != NULL && (!is_spare || check_spare(instance, status, need, reason)) &&
+                  load(&client, status, need, reason);
     json_object_put(status);
     status = loaded ? client_status(&client, reason) : NULL;
     *model = find_model(status, need->path);

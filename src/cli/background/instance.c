@@ -58,6 +58,10 @@ bool instance_hold(const Instance *instance, Error *error) {
            error_from_errno(error, "cannot lock the record of the server at %s", instance->url);
 }
 
+void instance_let_go(const Instance *instance) {
+    (void)lock_byte(instance->file, F_UNLCK, USE_BYTE);
+}
+
 bool instance_stop(const Instance *instance, Error *error) {
     if (instance_is_alive(instance) && kill(instance->pid, SIGTERM) != 0 && errno != ESRCH) {
         return error_from_errno(error, "cannot stop process %ld", (long)instance->pid);

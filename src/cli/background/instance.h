@@ -64,6 +64,7 @@ bool instance_has_other_flags(const Instance *instance, const FlagList *given);
 // Marks it as in use until it is freed or the process ends, through an exec too. Listing the instances
 // again drops the mark.
 bool instance_hold(const Instance *instance, Error *error);
+void instance_let_go(const Instance *instance);
 
 // Whether another process has that mark on it.
 bool instance_is_held(const Instance *instance);

@@ -1,9 +1,8 @@
-#include "cli/chat.h"
+#include "cli/talk/chat.h"
 
 #include <string.h>
 
-#include "cli/editor.h"
-#include "cli/speak.h"
+#include "cli/talk/editor.h"
 #include "cli/terminal.h"
 
 static const char HELP[] =
@@ -14,21 +13,15 @@ static const char HELP[] =
     "Ctrl-C          stops a reply, or drops the line";
 
 typedef struct Chat {
-    const ServedModel *model;
-    Order *order;
-    int opening_count; // messages that /clear keeps
+    Talk *talk;
+    size_t opening_length; // of the messages that /clear keeps
     bool over;
 } Chat;
 
-static void forget_from(Chat *chat, int message) {
-    while (chat->order->conversation.message_count > message) {
-        conversation_drop_message(&chat->order->conversation);
-    }
-}
-
 static void set_effort(Chat *chat, const char *level) {
     level = level[0] != '\0' ? level : "medium";
-    if (effort_from_name(level, &chat->order->settings.effort)) {
+    if (effort_from_name(level, &(Effort){0})) {
+        (void)snprintf(chat->talk->effort, sizeof chat->talk->effort, "%s", level);
         terminal_say("Thinking: %s.", level);
     } else {
         terminal_say("There is no level '%s': see /help.", level);
@@ -43,7 +36,7 @@ static bool obey(Chat *chat, const char *line) {
     if (strcmp(line, "/exit") == 0 || strcmp(line, "/bye") == 0) {
         chat->over = true;
     } else if (strcmp(line, "/clear") == 0) {
-        forget_from(chat, chat->opening_count);
+        buffer_truncate(&chat->talk->messages, chat->opening_length);
         terminal_say("The conversation is forgotten.");
     } else if (strcmp(line, "/think") == 0 || text_starts_with(line, "/think ")) {
         const char *level = line + strlen("/think");
@@ -58,18 +51,16 @@ static bool obey(Chat *chat, const char *line) {
 
 // A message that cannot be answered is taken back, and the chat goes on.
 static bool answer(Chat *chat, const char *message, Error *error) {
-    Order *order = chat->order;
-    int earlier_count = order->conversation.message_count;
-    SpeakOptions options = {.show_timings = true, .catch_interrupt = true};
-    if (conversation_add_text(&order->conversation, ROLE_USER, message, error) &&
-        order_render(order, chat->model, error) && speak(chat->model, order, options, error)) {
+    size_t earlier_length = chat->talk->messages.length;
+    talk_add_message(chat->talk, "user", message, strlen(message));
+    if (talk_answer(chat->talk, error)) {
         (void)fputc('\n', stderr);
         return true;
     }
-    if (error->kind != ERROR_INVALID && error->kind != ERROR_TOO_LONG) {
+    if (error->kind != ERROR_INVALID && error->kind != ERROR_TOO_LONG && error->kind != ERROR_BUSY) {
         return false;
     }
-    forget_from(chat, earlier_count);
+    buffer_truncate(&chat->talk->messages, earlier_length);
     terminal_say("%s%s", error->message, error->kind == ERROR_TOO_LONG ? " (/clear starts afresh)" : "");
     return true;
 }
@@ -87,13 +78,13 @@ static bool take_turn(Chat *chat, Editor *editor, Error *error) {
     return taken;
 }
 
-bool chat_run(const ServedModel *model, Order *order, Error *error) {
+bool chat_run(Talk *talk, Error *error) {
     Editor *editor = editor_open(error);
     if (editor == NULL) {
         return false;
     }
     terminal_say("Type a message, or /help.");
-    Chat chat = {.model = model, .order = order, .opening_count = order->conversation.message_count};
+    Chat chat = {.talk = talk, .opening_length = talk->messages.length};
     bool well = true;
     while (well && !chat.over) {
         well = take_turn(&chat, editor, error);

@@ -1,4 +1,4 @@
-#include "cli/editor.h"
+#include "cli/talk/editor.h"
 
 #include <errno.h>
 #include <histedit.h>
@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cli/home.h"
 
 enum {
     HISTORY_SIZE = 1000
@@ -18,6 +19,7 @@ static const char FENCE[] = "\"\"\"";
 struct Editor {
     EditLine *line;
     History *history;
+    char *history_path; // NULL if there is no home to keep it in
     bool fenced;
     struct sigaction earlier_interrupt;
 };
@@ -36,6 +38,10 @@ static void on_interrupt(int number) {
 static void configure(Editor *editor) {
     HistEvent event;
     history(editor->history, &event, H_SETSIZE, HISTORY_SIZE);
+    editor->history_path = home_path("history", &(Error){0});
+    if (editor->history_path != NULL) {
+        history(editor->history, &event, H_LOAD, editor->history_path);
+    }
     el_set(editor->line, EL_HIST, history, editor->history);
     el_set(editor->line, EL_EDITOR, "emacs");
     el_set(editor->line, EL_SIGNAL, 1);
@@ -75,6 +81,7 @@ void editor_close(Editor *editor) {
         history_end(editor->history);
     }
     sigaction(SIGINT, &editor->earlier_interrupt, NULL);
+    free(editor->history_path);
     free(editor);
 }
 
@@ -91,6 +98,10 @@ static Input append_line(Editor *editor, Buffer *text) {
     if (text->length > start) {
         HistEvent event;
         history(editor->history, &event, H_ENTER, text->data + start);
+        // At once, because a chat often ends with its window. libedit keeps the file for its owner alone.
+        if (editor->history_path != NULL) {
+            history(editor->history, &event, H_SAVE, editor->history_path);
+        }
     }
     return INPUT_LINE;
 }
