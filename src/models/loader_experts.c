@@ -27,7 +27,6 @@ typedef struct Layout {
     const char *endings[PART_COUNT];
 } Layout;
 
-// In each list, a file that fits no layout is measured against the first.
 static const Layout GGUF_LAYOUTS[] = {
     {STACKED, "ffn_", {"gate_exps.weight", "up_exps.weight", "down_exps.weight"}},
     {FUSED, "ffn_", {"gate_up_exps.weight", "gate_up_exps.weight", "down_exps.weight"}},
@@ -50,14 +49,22 @@ static Name part_name(const Loader *loader, const Layout *layout, Part part, int
                              layout->arrangement == APART ? ending : layout->endings[part]);
 }
 
+// The one that fits best, so that an error names the very tensor that is missing.
 static const Layout *find_layout(const Loader *loader) {
     const Layout *layouts = loader->gguf ? GGUF_LAYOUTS : SAFETENSORS_LAYOUTS;
+    const Layout *best = layouts;
+    int most_found = 0;
     for (const Layout *layout = layouts; layout->stem; layout++) {
-        if (checkpoint_find(loader->checkpoint, part_name(loader, layout, PART_GATE, 0).text)) {
-            return layout;
+        int found = 0;
+        for (Part part = 0; part < PART_COUNT; part++) {
+            found += checkpoint_find(loader->checkpoint, part_name(loader, layout, part, 0).text) != NULL;
+        }
+        if (found > most_found) {
+            most_found = found;
+            best = layout;
         }
     }
-    return layouts;
+    return best;
 }
 
 // Where one expert's rows of a matrix lie.

@@ -13,6 +13,7 @@
 #include "backend/noise.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "engine/sequence.h"
 #include "support/fixtures.h"
 #include "support/spy.h"
 #include "support/testing.h"
@@ -179,7 +180,9 @@ static void check_ask(const Ask *ask, bool stays_cached) {
                         (size_t)plain->predicted_n * row_size);
     int next = start + ask->plain.reply.count + 1;
     assert_memory_equal(ask->drafted.logits[next], ask->plain.logits[next], row_size);
-    assert_true(!stays_cached || ask->drafted.next_turn.ending.timings.cache_n >= next - 2);
+    // A reply of a few tokens is not worth a state of its own, and the next turn goes on from the prompt's.
+    int kept = ask->plain.reply.count < STOP_GAP ? start - 1 : next - 2;
+    assert_true(!stays_cached || ask->drafted.next_turn.ending.timings.cache_n >= kept);
 }
 
 static void check_drafted(World *world, int count, SpyOptions options) {

@@ -8,7 +8,8 @@
 #include "support/fixtures.h"
 #include "support/testing.h"
 
-static const char *const NAMES[] = {"qwen3_5", "qwen3", "qwen2", "llama", "llama_biased"};
+static const char *const NAMES[] = {"qwen3_5",     "qwen3",     "qwen2",  "llama",  "llama_biased",
+                                    "qwen3_5_moe", "qwen3_moe", "gemma3", "gemma4", "gemma4_moe"};
 static const RunnerOptions SMALL = {.threads = 1, .lanes = 1, .context = 32, .rows = 2};
 
 static bool describe(const char *path, ModelDescription *description, Error *error) {
@@ -82,6 +83,23 @@ static void test_the_hybrid_is_described_alike_from_both_formats(void **state) {
     }
 }
 
+static void test_gemma_4_is_described_alike_from_both_formats(void **state) {
+    (void)state;
+    const LayerMemory layers[] = {
+        {STORE_RING, {2, 1, 32}, .window = 24},    {STORE_RING, {2, 1, 32}, .window = 24},
+        {STORE_PAGES, {2, 1, 64}, .window = 0},    {STORE_BORROWED, {2, 1, 32}, .window = 24, .lender = 1},
+        {STORE_BORROWED, {2, 1, 64}, .lender = 2},
+    };
+    Path paths[] = {fixture_path("gemma4"), fixture_path("gemma4.gguf")};
+    for (size_t format = 0; format < COUNT_OF(paths); format++) {
+        Error error;
+        ModelDescription model;
+        assert_succeeds(describe(paths[format].text, &model, &error), &error);
+        assert_int_equal(model.layer_count, COUNT_OF(layers));
+        assert_memory_equal(model.layers, layers, sizeof layers);
+    }
+}
+
 static bool is_language_tensor(const char *name) {
     return !text_starts_with(name, "model.visual.") && !text_starts_with(name, "mtp.");
 }
@@ -98,8 +116,10 @@ static void test_sizes_count_the_language_model_once(void **state) {
             if (is_language_tensor(tensor->name)) {
                 model.parameter_count -= (size_t)tensor->weights.rows * tensor->weights.columns;
                 model.weight_size -= weights_size(&tensor->weights);
+                model.expert_size -= strstr(tensor->name, ".experts.") ? weights_size(&tensor->weights) : 0;
             }
         }
+        assert_int_equal(model.expert_size, 0);
         assert_int_equal(model.parameter_count, 0);
         assert_int_equal(model.weight_size, 0);
         checkpoint_close(checkpoint);
@@ -165,6 +185,20 @@ static void test_bad_settings_are_named(void **state) {
         {"qwen2", "mscale_all_dim", "1", ERROR_UNSUPPORTED, "kind of YaRN"},
         {"qwen2", "use_sliding_window", "true", ERROR_UNSUPPORTED, "use_sliding_window asks for a window"},
         {"qwen3", "num_experts", "8", ERROR_UNSUPPORTED, "mixture of experts"},
+        {"qwen3_moe", "norm_topk_prob", "false", ERROR_UNSUPPORTED, "norm_topk_prob is not true"},
+        {"qwen3_moe", "num_experts_per_tok", "6", ERROR_INVALID, "must be from 1 to 5"},
+        {"qwen3_moe", "num_local_experts", "4", ERROR_INVALID, "mlp.gate.weight has the shape [5, 64]"},
+        {"qwen3_5_moe", "moe_intermediate_size", "64", ERROR_INVALID,
+         "gate_up_proj has the shape [5, 64, 64]"},
+        {"gemma3", "attn_logit_softcapping", "50", ERROR_UNSUPPORTED, "caps attention's scores"},
+        {"gemma3", "hidden_activation", "\"gelu\"", ERROR_UNSUPPORTED, "hidden_activation is not"},
+        {"gemma3", "use_bidirectional_attention", "true", ERROR_UNSUPPORTED, "makes this an encoder"},
+        {"gemma4", "num_kv_shared_layers", "3", ERROR_INVALID, "no keys to read"},
+        {"gemma4", "rope_parameters", "null", ERROR_INVALID, "full_attention.rope_theta is missing"},
+        {"gemma4_moe", "attention_k_eq_v", "false", ERROR_INVALID,
+         "layers.1.self_attn.v_proj.weight is missing"},
+        {"gemma4_moe", "layer_types", "[\"full_attention\",\"sliding_attention\"]", ERROR_INVALID,
+         "must end with"},
         {"qwen3_5", "layer_types", "[\"full_attention\"]", ERROR_INVALID, "must be a list of 4 items"},
         {"qwen3_5", "layer_types", "[\"full_attention\",\"mamba\",1,1]", ERROR_UNSUPPORTED, "at index 1"},
         {"qwen3_5", "linear_num_value_heads", "5", ERROR_INVALID, "2 key heads cannot share"},
@@ -199,7 +233,7 @@ static void try_odd_members(Json *config, Json *object, const char *folder) {
 
 static void test_no_odd_value_in_a_configuration_does_harm(void **state) {
     (void)state;
-    const char *names[] = {"qwen3_5", "qwen2", "llama"};
+    const char *names[] = {"qwen3_5", "qwen2", "llama", "qwen3_moe", "gemma3", "gemma4", "gemma4_moe"};
     for (size_t index = 0; index < COUNT_OF(names); index++) {
         Path copy = fixture_copy(names[index], fixture_config(names[index]), NULL, NULL);
         Json *config = fixture_config(names[index]);
@@ -240,7 +274,7 @@ static void overflow(TensorCopy *tensor, const void *name) {
 
 static void test_each_missing_or_misshapen_tensor_is_named(void **state) {
     (void)state;
-    const char *names[] = {"qwen3_5", "llama_biased"};
+    const char *names[] = {"qwen3_5", "llama_biased", "qwen3_moe", "gemma4_moe"};
     for (size_t index = 0; index < COUNT_OF(names); index++) {
         Error error;
         const char *name = names[index];
@@ -255,6 +289,9 @@ static void test_each_missing_or_misshapen_tensor_is_named(void **state) {
             snprintf(words, sizeof words, "%s is missing", tensor);
             assert_refused(fixture_copy(name, fixture_config(name), leave_out, tensor).text, ERROR_INVALID,
                            words);
+            if (checkpoint_tensor(whole, place)->shape[0] == 1) {
+                continue; // nothing would be left of it
+            }
             snprintf(words, sizeof words, "%s has the shape", tensor);
             assert_refused(fixture_copy(name, fixture_config(name), shorten, tensor).text, ERROR_INVALID,
                            words);
@@ -409,6 +446,7 @@ static void test_a_bad_step_is_an_error_that_the_model_outlives(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_hybrid_is_described_alike_from_both_formats),
+        cmocka_unit_test(test_gemma_4_is_described_alike_from_both_formats),
         cmocka_unit_test(test_sizes_count_the_language_model_once),
         cmocka_unit_test(test_planned_sizes_are_those_of_the_stores),
         cmocka_unit_test(test_bad_settings_are_named),

@@ -119,6 +119,31 @@ static void test_rotary_settings_from_before_transformers_5(void **state) {
     }
 }
 
+static void test_gemma_3_as_google_spells_its_settings(void **state) {
+    (void)state;
+    Json *config = fixture_config("gemma3");
+    Json *rotary = json_member(config, "rope_parameters");
+    move_member(json_member(rotary, "sliding_attention"), "rope_theta", config, "rope_local_base_freq");
+    move_member(json_member(rotary, "full_attention"), "rope_theta", config, "rope_theta");
+    move_member(rotary, "full_attention", config, "rope_scaling");
+    const char *absent[] = {"rope_parameters", "layer_types", "tie_word_embeddings", "vocab_size",
+                            "max_position_embeddings"};
+    for (size_t index = 0; index < COUNT_OF(absent); index++) {
+        json_object_object_del(config, absent[index]);
+    }
+    check_copy("gemma3", config, NULL);
+}
+
+static void test_gemma_4_as_google_spells_its_settings(void **state) {
+    (void)state;
+    Json *config = fixture_config("gemma4_moe");
+    Json *global = json_member(json_member(config, "per_layer_config"), "1");
+    move_member(global, "head_dim", config, "global_head_dim");
+    move_member(global, "num_key_value_heads", config, "num_global_key_value_heads");
+    json_object_object_del(config, "per_layer_config");
+    check_copy("gemma4_moe", config, NULL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         {.name = "qwen3_5", .test_func = test_family, .initial_state = "qwen3_5"},
@@ -135,6 +160,8 @@ int main(void) {
         cmocka_unit_test(test_hybrid_with_the_names_and_norms_of_mlx),
         cmocka_unit_test(test_hybrid_with_an_interval_for_its_list_of_layers),
         cmocka_unit_test(test_rotary_settings_from_before_transformers_5),
+        cmocka_unit_test(test_gemma_3_as_google_spells_its_settings),
+        cmocka_unit_test(test_gemma_4_as_google_spells_its_settings),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
