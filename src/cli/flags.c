@@ -57,13 +57,13 @@ bool flag_read_int(const Flag *flag, const char *text, void *target, Error *erro
     return true;
 }
 
-bool flag_read_size(const Flag *flag, const char *text, void *target, Error *error) {
+static bool read_size(const Flag *flag, const char *text, double mega, size_t *target, Error *error) {
     static const char units[] = "KMGT";
     double value = 0;
     const char *rest = scan_number(text, &value);
     const char *unit = rest != NULL && *rest != '\0' ? strchr(units, toupper((unsigned char)*rest)) : NULL;
     if (unit != NULL) {
-        value = floor(ldexp(value, 10 * (int)(unit - units + 1)));
+        value = floor(*unit == 'M' ? value * mega : ldexp(value, 10 * (int)(unit - units + 1)));
         rest++;
     }
     if (rest == NULL || *rest != '\0' || value < 0 || value != floor(value)) {
@@ -72,8 +72,16 @@ bool flag_read_size(const Flag *flag, const char *text, void *target, Error *err
     if (!check_bounds(flag, text, value, LARGEST_EXACT, error)) {
         return false;
     }
-    *(size_t *)target = (size_t)value;
+    *target = (size_t)value;
     return true;
+}
+
+bool flag_read_size(const Flag *flag, const char *text, void *target, Error *error) {
+    return read_size(flag, text, 1 << 20, target, error);
+}
+
+bool flag_read_context(const Flag *flag, const char *text, void *target, Error *error) {
+    return read_size(flag, text, 1e6, target, error);
 }
 
 bool flag_read_optional_integer(const Flag *flag, const char *text, void *target, Error *error) {

@@ -32,6 +32,7 @@ FlagReader flag_read_switch;           // bool
 FlagReader flag_read_text;             // const char *, borrowed from the command line
 FlagReader flag_read_int;              // int
 FlagReader flag_read_size;             // size_t, from 4096, 100K, 1.5M, 28G or 1T, in powers of 1,024
+FlagReader flag_read_context;          // the same, but 1M is 1,000,000, as model cards mean it
 FlagReader flag_read_optional_integer; // OptionalNumber
 FlagReader flag_read_optional_real;    // OptionalNumber
 

@@ -71,7 +71,7 @@ const Flag engine_flags[] = {
     {"--draft", "auto|off|lookup|mtp|MODEL", "who guesses ahead, which changes no reply", read_draft,
      .offset = offsetof(ModelOptions, draft), .initial = "auto"},
     {"--max-context", "SIZE", "the most tokens in a prompt and its reply (default: what fits)",
-     flag_read_size, .offset = offsetof(ModelOptions, max_context), .minimum = 2, .maximum = 1 << 30},
+     flag_read_context, .offset = offsetof(ModelOptions, max_context), .minimum = 2, .maximum = 1 << 30},
     {"--max-memory", "SIZE", "the most memory to use (default: from the machine)", flag_read_size,
      .offset = offsetof(ModelOptions, max_memory), .minimum = 1, .maximum = 0x1p50},
     {"--max-cache-disk", "SIZE", "disk for prompts that were read; 0 keeps none", read_optional_size,

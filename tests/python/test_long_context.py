@@ -54,3 +54,8 @@ def test_scaled_positions_are_not_scaled_again(dunlin, fixtures_dir, tmp_path, n
     with serving(dunlin, fixtures_dir / name, tmp_path, "--max-context", "1M") as server:
         server.wait_for_log("the context stays within 8192 tokens")
         assert server.client.models.list().data[0].context_length == 8192
+
+
+def test_a_context_of_1m_is_a_million(dunlin, fixtures_dir, tmp_path):
+    with serving(dunlin, fixtures_dir / "qwen3_moe", tmp_path, "--max-context", "1M") as server:
+        assert server.client.models.list().data[0].context_length == 1_000_000

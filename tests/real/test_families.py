@@ -74,7 +74,9 @@ def edited_copy(source, folder, edit):
     """`edit` changes the language model's settings."""
     shutil.copytree(source, folder)
     config = json.loads((folder / "config.json").read_text())
-    edit(config.get("text_config", config))
+    text = config.get("text_config", config)
+    edit(text)
+    config["vocab_size"] = text["vocab_size"]  # mlx_lm looks for it here
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
@@ -92,6 +94,8 @@ def spell_as_published(config):
         }
     if "num_local_experts" in config:
         config["num_experts"] = config.pop("num_local_experts")
+    if "linear_attention" in config.get("layer_types", []):
+        config["full_attention_interval"] = config["layer_types"].index("full_attention") + 1
     if config["model_type"].startswith(("qwen3_5", "gemma4")):
         return
     rotary = config.pop("rope_parameters")
