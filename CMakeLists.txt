@@ -17,6 +17,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # A contracted multiply-add rounds differently, and the compiler would choose where. See docs/architecture.md.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wformat=2
     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes;-Wvla>")
+# Clang alone takes {first} for a mistake, where the rest is meant to be zero.
+add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-missing-field-initializers>)
 add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE _FILE_OFFSET_BITS=64 DUNLIN_VERSION="${PROJECT_VERSION}")
 if(DUNLIN_WERROR)
     add_compile_options(-Werror)
@@ -41,6 +43,7 @@ include(cmake/embed.cmake)
 file(GLOB PAGE_SOURCES CONFIGURE_DEPENDS web/*)
 embed_files(PAGE_FILES ${PAGE_SOURCES})
 embed_files(BENCH_FILES ${PROJECT_SOURCE_DIR}/bench/prompts.jsonl ${PROJECT_SOURCE_DIR}/bench/conversation.json)
+include(cmake/metal.cmake)
 
 add_library(dunlin_cli OBJECT ${CLI_SOURCES})
 target_link_libraries(dunlin_cli PUBLIC dunlin_core)

@@ -13,7 +13,7 @@ export DUNLIN_BUILD = $(abspath $(BUILD))
 unexport PROMPT
 run: export RUN_PROMPT := $(value PROMPT)
 
-.PHONY: all run installables install uninstall deb cuda test test-agents test-arm64 test-page test-real test-programs lint format clean
+.PHONY: all run installables install uninstall deb cuda test check-metal test-agents test-arm64 test-page test-real test-programs lint format clean
 .NOTPARALLEL:
 
 all:
@@ -54,6 +54,16 @@ test-page: all
 test-agents: test-programs
 	@scripts/install-agents $(BUILD)/agents
 	$(BUILD)/agents/python/bin/python -m pytest -s tests/agents tests/real/test_tool_calls.py
+
+check-metal:
+	@scripts/install-packages build test metal
+	@scripts/python-environment .venv-metal tests/metal/requirements.txt
+	cmake -B $(BUILD) -DDUNLIN_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --target metal_checks
+	ctest --test-dir $(BUILD) -C Metal -R '^metal_' --output-on-failure --no-tests=error \
+	    --parallel $$(getconf _NPROCESSORS_ONLN)
+	.venv-metal/bin/python -m pytest tests/metal
+	scripts/build-macos .venv-metal/bin/python $(BUILD)/macos
 
 test-arm64:
 	@scripts/test-arm64 $(BUILD)/arm64

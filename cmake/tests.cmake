@@ -18,6 +18,10 @@ foreach(source ${UNIT_TESTS})
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING)
+    include(cmake/metal_checks.cmake)
+endif()
+
 # Each tests/probes/*.c is a small program through which the Python tests reach one module.
 file(GLOB PROBES CONFIGURE_DEPENDS tests/probes/*.c)
 foreach(source ${PROBES})

@@ -2,12 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#endif
 
 static bool map_descriptor(int descriptor, const char *path, MappedFile *file, Error *error) {
     struct stat status;
@@ -128,6 +133,18 @@ int64_t file_modified_time(const struct stat *status) {
 
 int64_t file_changed_time(const struct stat *status) {
     return (int64_t)status->st_ctim.tv_sec * 1000000000 + status->st_ctim.tv_nsec;
+}
+
+char *path_of_program(Error *error) {
+    char link[PATH_MAX] = "/proc/self/exe";
+#ifdef __APPLE__
+    (void)_NSGetExecutablePath(link, &(uint32_t){sizeof link});
+#endif
+    char *path = realpath(link, NULL);
+    if (path == NULL) {
+        error_write_errno(error, "cannot find Dunlin's own program");
+    }
+    return path;
 }
 
 bool path_exists(const char *path) {

@@ -34,6 +34,9 @@ bool folder_create(const char *path, mode_t mode, Error *error);
 int64_t file_modified_time(const struct stat *status);
 int64_t file_changed_time(const struct stat *status);
 
+// The running program's own file. The caller frees the result.
+char *path_of_program(Error *error);
+
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 

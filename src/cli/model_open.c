@@ -1,7 +1,7 @@
 #include <stdlib.h>
-#include <string.h>
 
 #include "chat/template.h"
+#include "cli/device.h"
 #include "cli/home.h"
 #include "cli/model_options.h"
 #include "cli/pull.h"
@@ -15,14 +15,14 @@ static bool check_template(const Checkpoint *checkpoint, const Tokenizer *tokeni
     return sound;
 }
 
-static Engine *open_engine(const char *path, const char *draft_path, const ModelOptions *options,
-                           Error *error) {
+static Engine *open_engine(const char *path, const char *draft_path, const Device *device,
+                           const ModelOptions *options, Error *error) {
     char *cache_folder = home_create(error) ? home_path("cache", error) : NULL;
     if (cache_folder == NULL) {
         return NULL;
     }
     EngineOptions engine_options = {
-        .backend = options->backend,
+        .device = device,
         .threads = options->threads,
         .quant = options->quant,
         .kv_format = options->kv_format,
@@ -47,7 +47,7 @@ static Engine *open_engine(const char *path, const char *draft_path, const Model
 
 Engine *model_open(const ModelOptions *options, Error *error) {
     Device device;
-    if (!backend_find_device(options->backend, &device, error)) {
+    if (!device_choose(options->backend, &device, error)) {
         return NULL;
     }
     // Before the download, which the user may want to stop on hearing this.
@@ -65,12 +65,8 @@ Engine *model_open(const ModelOptions *options, Error *error) {
     if (path != NULL && draft == NULL && options->draft.optional) {
         draft_path = cli_locate_draft(options->name);
     }
-    Engine *engine = path != NULL ? open_engine(path, draft_path, options, error) : NULL;
+    Engine *engine = path != NULL ? open_engine(path, draft_path, &device, options, error) : NULL;
     free(path);
     free(draft_path);
-    // A GPU that looked usable can still fail to open.
-    if (engine != NULL && strcmp(engine_facts(engine)->notice, device.notice) != 0) {
-        terminal_say("%s", engine_facts(engine)->notice);
-    }
     return engine;
 }

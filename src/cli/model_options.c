@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static bool read_backend(const Flag *flag, const char *text, void *target, Error *error) {
+bool flag_read_backend(const Flag *flag, const char *text, void *target, Error *error) {
     static const BackendKind kinds[] = {BACKEND_AUTO, BACKEND_CPU, BACKEND_CUDA, BACKEND_METAL};
     int index = 0;
     if (!flag_choose(flag, text, &index, error)) {
@@ -54,7 +54,7 @@ static bool read_optional_size(const Flag *flag, const char *text, void *target,
 const Flag model_flags[] = {
     {"--model", "MODEL", "the model, in place of the first argument", flag_read_text,
      .offset = offsetof(ModelOptions, name)},
-    {"--backend", "auto|cpu|cuda|metal", "where the model runs", read_backend,
+    {"--backend", "auto|cpu|cuda|metal", "where the model runs", flag_read_backend,
      .offset = offsetof(ModelOptions, backend), .initial = "auto"},
     {"--force", NULL, "take a model that does not suit this machine or agent", flag_read_switch,
      .offset = offsetof(ModelOptions, force)},

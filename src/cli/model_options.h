@@ -26,6 +26,9 @@ typedef struct ModelOptions {
 extern const Flag model_flags[];
 extern const Flag engine_flags[];
 
+// Reads auto|cpu|cuda|metal into a BackendKind.
+bool flag_read_backend(const Flag *flag, const char *text, void *target, Error *error);
+
 // Takes the model's name from the first operand, unless --model gave it. With neither, the settings file's.
 bool model_take_name(ModelOptions *options, Operands *operands, Error *error);
 

@@ -27,6 +27,7 @@ extern const Verb ls_verb;
 extern const Verb rm_verb;
 extern const Verb bench_verb;
 extern const Verb cache_verb;
+extern const Verb doctor_verb;
 extern const Verb completions_verb;
 
 // Ends with NULL.

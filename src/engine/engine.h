@@ -34,6 +34,7 @@ typedef struct DraftOptions {
 // Zero means the default everywhere, except that `quant` is then QUANT_NONE. Strings are copied.
 typedef struct EngineOptions {
     BackendKind backend;
+    const Device *device; // NULL, or what the caller has already found for `backend`; borrowed while opening
     int threads;
     Quant quant;
     KvFormat kv_format;

@@ -78,7 +78,9 @@ static bool open_draft(Runtime *runtime, const EngineOptions *options, Error *er
 }
 
 bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions *options, Error *error) {
-    if (!backend_find_device(options->backend, &runtime->device, error)) {
+    if (options->device != NULL) {
+        runtime->device = *options->device;
+    } else if (!backend_find_device(options->backend, &runtime->device, error)) {
         return false;
     }
     runtime->pool = pool_create(options->threads > 0 ? options->threads : cpu_default_threads(), error);

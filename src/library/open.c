@@ -37,6 +37,20 @@ static bool find_backend(const char *name, BackendKind *kind, Error *error) {
     return error_set(error, ERROR_INVALID, "no back end is named '%.100s'", name);
 }
 
+// A library has no program of its own to run the test in, and no folder to note a pass in. So only Metal,
+// whose kernels are compiled on the spot, is tested, and in this process.
+static bool choose_device(BackendKind wish, Device *device, Error *error) {
+    if (!backend_find_device(wish, device, error)) {
+        return false;
+    }
+    if (device->kind != BACKEND_METAL || backend_self_test(device, &(SelfTest){0}, error)) {
+        return true;
+    }
+    error_write_prefix(error, "the GPU failed its self-test");
+    backend_fall_back(device, error->message);
+    return wish == BACKEND_AUTO;
+}
+
 static Engine *open_engine(const char *name, const DunlinOptions *options, Error *error) {
     EngineOptions settings = {
         .threads = options->threads,
@@ -48,9 +62,10 @@ static Engine *open_engine(const char *name, const DunlinOptions *options, Error
     };
     Device device;
     if (!find_backend(options->backend, &settings.backend, error) ||
-        !backend_find_device(settings.backend, &device, error)) {
+        !choose_device(settings.backend, &device, error)) {
         return NULL;
     }
+    settings.device = &device;
     HubOptions hub = {.memory = device.memory};
     char *draft = options->draft != NULL ? hub_resolve(options->draft, &hub, error) : NULL;
     char *path = draft != NULL || options->draft == NULL ? hub_resolve(name, &hub, error) : NULL;

@@ -1,4 +1,4 @@
-// A fiber is born through makecontext, and after that switches by _longjmp, which makes no system call.
+// A fiber is born through makecontext, and after that switches by long jumps, which make no system call.
 // The fortified _longjmp would take a jump to another stack for a fault.
 #undef _FORTIFY_SOURCE
 #define _XOPEN_SOURCE 700 // NOLINT(bugprone-reserved-identifier): macOS has ucontext only so
@@ -15,6 +15,17 @@
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #endif
 
+// The compiler's own jumps are faster, and AddressSanitizer does not take them for the end of a stack.
+#ifdef __x86_64__
+typedef void *Resumption[5];
+#define SET_JUMP(place) __builtin_setjmp(place)
+#define JUMP(place) __builtin_longjmp(place, 1)
+#else
+typedef jmp_buf Resumption;
+#define SET_JUMP(place) _setjmp(place)
+#define JUMP(place) _longjmp(place, 1)
+#endif
+
 enum {
     STACK_SIZE = (64 << 10) + 192, // the odd size spreads the stacks over the cache
     WARP_LIMIT = FIBER_LIMIT / FIBER_LANES,
@@ -28,7 +39,7 @@ typedef enum FiberState {
 } FiberState;
 
 typedef struct Fiber {
-    jmp_buf place;
+    Resumption place;
     FiberState state;
     bool is_born;
 } Fiber;
@@ -42,7 +53,7 @@ typedef struct Warp {
 static struct {
     Fiber fibers[FIBER_LIMIT];
     Warp warps[WARP_LIMIT];
-    jmp_buf scheduler;
+    Resumption scheduler;
     int running;
     FiberBody *body;
     void *context;
@@ -52,11 +63,16 @@ static struct {
 
 static _Alignas(64) char stacks[FIBER_LIMIT][STACK_SIZE];
 
+// No function may jump to a place that it set itself.
+__attribute__((noinline)) static void jump(Resumption place) {
+    JUMP(place);
+}
+
 static void pause_as(FiberState state) {
     Fiber *fiber = &group.fibers[group.running];
     fiber->state = state;
-    if (_setjmp(fiber->place) == 0) {
-        _longjmp(group.scheduler, 1);
+    if (SET_JUMP(fiber->place) == 0) {
+        jump(group.scheduler);
     }
 }
 
@@ -78,12 +94,12 @@ static void give_birth(int thread) {
 
 static void resume(int thread) {
     group.running = thread;
-    if (_setjmp(group.scheduler) != 0) {
+    if (SET_JUMP(group.scheduler) != 0) {
         return;
     }
     Fiber *fiber = &group.fibers[group.running];
     if (fiber->is_born) {
-        _longjmp(fiber->place, 1);
+        jump(fiber->place);
     }
     fiber->is_born = true;
     give_birth(group.running);

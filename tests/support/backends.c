@@ -7,6 +7,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/gpu/cuda/cuda.h"
 #include "backend/gpu/gpu.h"
+#include "backend/gpu/metal/metal.h"
 #include "lockstep/lockstep.h"
 
 static const char *const PROCESSOR_NAMES[CPU_SET_COUNT] = {
@@ -37,13 +38,16 @@ int test_backends_list(TestBackend backends[TEST_BACKEND_LIMIT]) {
         backends[count++] = describe("lockstep", TEST_LOCKSTEP, 0);
     }
 #endif
-    size_t memory = 0;
+    GpuFacts facts;
     Error ignored = {0};
-    if (is_wanted("cuda-best") && cuda_probe(&memory, &ignored)) {
+    if (is_wanted("cuda-best") && cuda_probe(&facts, &ignored)) {
         backends[count++] = describe("cuda-best", TEST_CARD, CUDA_KERNELS_BEST);
     }
-    if (is_wanted("cuda-portable") && cuda_probe(&memory, &ignored)) {
+    if (is_wanted("cuda-portable") && cuda_probe(&facts, &ignored)) {
         backends[count++] = describe("cuda-portable", TEST_CARD, CUDA_KERNELS_PORTABLE);
+    }
+    if (is_wanted("metal") && metal_probe(&facts, &ignored)) {
+        backends[count++] = describe("metal", TEST_CARD, 0);
     }
     return count;
 }
@@ -54,6 +58,9 @@ static Driver *open_driver(const TestBackend *backend, Error *error) {
         return lockstep_driver_open(error);
     }
 #endif
+    if (strcmp(backend->name, "metal") == 0) {
+        return metal_driver_open(error);
+    }
     // While one driver stays open the card keeps its context, which takes a second to make.
     static Driver *keeper;
     keeper = keeper != NULL ? keeper : cuda_driver_open(CUDA_KERNELS_BEST, error);

@@ -12,6 +12,19 @@ enum {
     DOCK_SIZE = 4 << 20
 };
 
+// What can be told of a device without opening it.
+typedef struct GpuFacts {
+    char name[64];
+    char software[96]; // the version of the vendor's driver, or of the system that it is part of
+    size_t memory;     // all the bytes that a model could use
+} GpuFacts;
+
+// What a driver's matrix kernels are written for, which decides how they are launched.
+typedef enum Cores {
+    CORES_TENSOR,
+    CORES_SIMDGROUP, // there is no chunked delta rule, and a launch's `shared_bytes` mean nothing
+} Cores;
+
 typedef struct DriverOps {
     // The caller has released all memory and forgotten all recordings.
     void (*destroy)(Driver *driver);
@@ -28,6 +41,7 @@ typedef struct DriverOps {
     bool (*wait)(Driver *driver, Error *error);
 
     bool (*launch)(Driver *driver, const Launch *launches, int count, Error *error);
+    // A driver that gains nothing by recordings leaves these three NULL.
     // Runs nothing. The caller owns the result, and the launches are only borrowed.
     Recording *(*record)(Driver *driver, const Launch *launches, int count, Error *error);
     bool (*replay)(Driver *driver, const Recording *recording, Error *error);
@@ -38,6 +52,7 @@ typedef struct DriverOps {
 struct Driver {
     const DriverOps *ops;
     char name[96]; // becomes the back end's
-    int core_count;
-    uint8_t *dock; // DOCK_SIZE bytes of the host's memory, which the device reads and writes directly
+    Cores cores;
+    int core_count; // with CORES_TENSOR
+    uint8_t *dock;  // DOCK_SIZE bytes of the host's memory, which the device reads and writes directly
 };

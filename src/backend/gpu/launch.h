@@ -18,6 +18,12 @@ typedef enum KernelId {
     SHARED_KERNELS(KERNEL_ID) MATRIX_KERNELS(KERNEL_ID) KERNEL_COUNT
 } KernelId;
 
+#define KERNEL_NAME(id, name) #name,
+static inline const char *kernel_name(KernelId kernel) {
+    static const char *const NAMES[KERNEL_COUNT] = {SHARED_KERNELS(KERNEL_NAME) MATRIX_KERNELS(KERNEL_NAME)};
+    return NAMES[kernel];
+}
+
 typedef struct Grid {
     int x;
     int y;

@@ -49,13 +49,22 @@ static void multiply_generated(Gpu *gpu, MatmulArguments arguments, int row_coun
     arguments.row_count = row_count;
     arguments.team_warps = choose_team(&arguments);
     int teams = arguments.mode == PRODUCT_GATE ? 2 : 1;
-    int doublings = row_count <= 8 ? 0 : row_count <= 16 && all_kinds_are_common(&arguments) ? 1 : 2;
+    bool has_kernel_for_16 = gpu->driver->cores == CORES_SIMDGROUP || all_kinds_are_common(&arguments);
+    int doublings = row_count <= 8 ? 0 : row_count <= 16 && has_kernel_for_16 ? 1 : 2;
     int kernel_rows = GENERATED_BLOCK_ROWS << doublings;
     int warps = teams * arguments.team_warps;
     Grid grid = {arguments.unit_count / teams, divide_up(row_count, kernel_rows), 1};
     Launch *launch = queue_add(gpu->queue, (KernelId)(KERNEL_MATMUL_8 + doublings), grid, warps * LANES);
     launch->shared_bytes = warps * kernel_rows * GENERATED_SUMS_STRIDE * (int)sizeof(float);
     launch->arguments.matmul = arguments;
+}
+
+static void multiply_prompt_by_simdgroups(Gpu *gpu, MatmulArguments arguments, int row_count) {
+    cut_into_units(&arguments, TILE_ROWS);
+    arguments.row_count = row_count;
+    Grid grid = {divide_up(row_count, SIMDGROUP_PROMPT_ROWS),
+                 divide_up(arguments.unit_count, SIMDGROUP_WARPS), 1};
+    queue_add(gpu->queue, KERNEL_MATMUL_PROMPT, grid, SIMDGROUP_WARPS * LANES)->arguments.matmul = arguments;
 }
 
 static void multiply_prompt(Gpu *gpu, MatmulArguments arguments, int row_count) {
@@ -163,7 +172,9 @@ void gpu_matmul(Backend *backend, const MatmulOp *op) {
     if (generated_count > 0) {
         multiply_generated(gpu, arguments, generated_count);
     }
-    if (row_count > generated_count) {
+    if (row_count > generated_count && gpu->driver->cores == CORES_SIMDGROUP) {
+        multiply_prompt_by_simdgroups(gpu, arguments, row_count - generated_count);
+    } else if (row_count > generated_count) {
         multiply_prompt(gpu, arguments, row_count - generated_count);
     }
 }

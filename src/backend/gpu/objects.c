@@ -277,7 +277,8 @@ Store *gpu_create_pages(Backend *backend, AttentionShape shape, int page_count, 
 Store *gpu_create_states(Backend *backend, DeltaShape shape, int slot_count, Error *error) {
     Gpu *gpu = (Gpu *)backend;
     StepLimits limits = backend->options.limits;
-    size_t chunks = (size_t)limits.rows / DELTA_CHUNK + 2 * (size_t)limits.runs;
+    bool scans_prompts = gpu->driver->cores == CORES_TENSOR;
+    size_t chunks = scans_prompts ? (size_t)limits.rows / DELTA_CHUNK + 2 * (size_t)limits.runs : 0;
     size_t keys = chunks * (size_t)shape.key_heads * delta_key_record_bytes(shape.head_size);
     size_t values = chunks * (size_t)shape.value_heads * delta_value_record_bytes(shape.head_size);
     if (!gpu_reserve(gpu, &gpu->scratch[SCRATCH_KEY_RECORDS], keys, error) ||

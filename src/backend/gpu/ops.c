@@ -126,8 +126,12 @@ static void attend(Gpu *gpu, AttentionArguments arguments, RunGroup runs, int sp
         (KernelId)((arguments.entry_bytes == 1 ? KERNEL_ATTENTION_INT8_64 : KERNEL_ATTENTION_64) +
                    __builtin_ctz((unsigned)stride / 64));
     int queries = runs.longest * (arguments.heads / arguments.kv_heads);
-    Grid grid = {arguments.kv_heads * splits, divide_up(queries, warps * ATTENTION_WARP_QUERIES),
-                 runs.run_count};
+    int group_queries = warps * ATTENTION_WARP_QUERIES;
+    if (gpu->driver->cores == CORES_SIMDGROUP) {
+        warps = SIMDGROUP_WARPS; // which share their queries
+        group_queries = ATTENTION_WARP_QUERIES;
+    }
+    Grid grid = {arguments.kv_heads * splits, divide_up(queries, group_queries), runs.run_count};
     arguments.first_run = runs.first_run;
     arguments.splits = splits;
     Launch *launch = queue_add(gpu->queue, kernel, grid, warps * LANES);
@@ -206,7 +210,8 @@ void gpu_delta(Backend *backend, const DeltaOp *op) {
     Gpu *gpu = (Gpu *)backend;
     DeltaShape shape = op->shape;
     DeltaArguments arguments = delta_arguments(gpu, op);
-    arguments.first_run = backend->options.exact ? gpu->step->run_count : gpu->generated.run_count;
+    bool scans_prompts = !backend->options.exact && gpu->driver->cores == CORES_TENSOR;
+    arguments.first_run = scans_prompts ? gpu->generated.run_count : gpu->step->run_count;
     if (arguments.first_run > 0) {
         Grid grid = {shape.value_heads, arguments.first_run, 1};
         queue_add(gpu->queue, KERNEL_DELTA, grid, 4 * shape.head_size)->arguments.delta = arguments;

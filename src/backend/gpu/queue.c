@@ -138,7 +138,8 @@ static void replay_if_kept(Queue *queue) {
 }
 
 bool queue_submit(Queue *queue, bool recurs, Error *error) {
-    if (recurs && queue->count > 0 && !queue->is_split && is_sound(queue)) {
+    if (recurs && queue->driver->ops->record != NULL && queue->count > 0 && !queue->is_split &&
+        is_sound(queue)) {
         replay_if_kept(queue);
     }
     flush(queue);

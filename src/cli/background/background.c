@@ -11,6 +11,7 @@
 #include "cli/background/approach.h"
 #include "cli/background/service.h"
 #include "cli/background/spawn.h"
+#include "cli/device.h"
 #include "cli/home.h"
 #include "cli/pull.h"
 #include "cli/terminal.h"
@@ -236,7 +237,7 @@ bool background_connect(const Wish *wish, Connection *connection, Error *error) 
     }
     // Here and not in the server, so that the download has a progress bar and Ctrl-C ends it.
     char *path = cli_locate_model(wish->model->name, &device, wish->model->force, error);
-    char *program = path != NULL ? spawn_find_program(error) : NULL;
+    char *program = path != NULL ? path_of_program(error) : NULL;
     Search search = {
         .need = {.wish = wish, .path = path, .program = program, .key = connection->key.text},
         .connection = connection,
@@ -247,7 +248,10 @@ bool background_connect(const Wish *wish, Connection *connection, Error *error) 
     if (!connected) {
         return false;
     }
-    if (!connection->is_new && device.notice[0] != '\0') {
+    // A new server has just said this itself.
+    Error ignored;
+    if (!connection->is_new && device_choose(wish->model->backend, &device, &ignored) &&
+        device.notice[0] != '\0') {
         terminal_say("%s", device.notice);
     }
     connection->client = (Client){connection->instance.url, connection->key.text};

@@ -1,36 +1,19 @@
 #include "cli/background/spawn.h"
 
+#include "base/file.h"
+#include "cli/terminal.h"
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#ifdef __APPLE__
-#include <mach-o/dyld.h>
-#endif
-
-#include "base/file.h"
-#include "cli/terminal.h"
 
 enum {
     MOST_INHERITED_FILES = 1024
 };
 
 static const char FAILURE_PREFIX[] = "dunlin: ";
-
-char *spawn_find_program(Error *error) {
-    char link[PATH_MAX] = "/proc/self/exe";
-#ifdef __APPLE__
-    (void)_NSGetExecutablePath(link, &(uint32_t){sizeof link});
-#endif
-    char *path = realpath(link, NULL);
-    if (path == NULL) {
-        error_write_errno(error, "cannot find Dunlin's own program");
-    }
-    return path;
-}
 
 // Runs between fork and exec, where only the simplest calls are safe. The second fork leaves the server
 // nobody's child, so that an agent which takes this process over never waits for it or kills it.

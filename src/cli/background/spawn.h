@@ -5,9 +5,6 @@
 
 #include "cli/words.h"
 
-// This program's file, which the caller frees.
-char *spawn_find_program(Error *error);
-
 // Runs the program `words` names, in a session of its own. Repeats what it says on stderr until it closes
 // that, as a server does once it is ready. If its last words were a failure, they become the error.
 bool spawn_server(const Words *words, pid_t *pid, Error *error);

@@ -38,6 +38,7 @@ typedef struct CudaLaunch {
 // clang-format off
 #define CUDA_FUNCTIONS(X)                                                                                   \
     X(start,            cuInit,                        unsigned)                                            \
+    X(get_version,      cuDriverGetVersion,            int *)                                               \
     X(describe_error,   cuGetErrorString,              CudaResult, const char **)                           \
     X(get_device,       cuDeviceGet,                   int *, int)                                          \
     X(get_name,         cuDeviceGetName,               char *, int, int)                                    \

@@ -16,15 +16,6 @@
 #define BestHalfPage HalfPage
 #endif
 
-struct Query {
-    int row; // of the step
-    int head;
-    bool exists; // if not, this is a copy of the run's last query
-    Sight sight;
-    float largest; // score so far, in powers of two
-    float total;   // this lane's share of the weights
-};
-
 template <int SIZE, typename Page>
 struct Attender {
     static constexpr int SLABS = SIZE / 8; // a slab is 8 dimensions of a page's 32 tokens
@@ -120,13 +111,6 @@ struct Attender {
         }
     }
 };
-
-FUNCTION Query find_query(const AttentionArguments &arguments, const DeviceRun *run, int kv_head, int index) {
-    int group = arguments.heads / arguments.kv_heads;
-    int kept = min(index, run->row_count * group - 1);
-    int row = run->first_row + kept / group;
-    return {row, kv_head * group + kept % group, kept == index, sight_of(arguments, run, row), -1e30F, 0.0F};
-}
 
 // The pages of a threadgroup's split that any of its queries sees.
 struct PageWalk {

@@ -203,25 +203,27 @@ static bool find_card(CudaApi *api, Card *card, Error *error) {
     return true;
 }
 
-bool cuda_probe(size_t *memory, Error *error) {
+bool cuda_probe(GpuFacts *facts, Error *error) {
     CudaApi api;
     Card card;
     if (!find_card(&api, &card, error)) {
         return false;
     }
-    *memory = card.memory;
+    int version = 0;
+    api.get_version(&version);
+    snprintf(facts->name, sizeof facts->name, "%s", card.name);
+    snprintf(facts->software, sizeof facts->software, "CUDA %d.%d, compute capability %d.%d", version / 1000,
+             version % 1000 / 10, card.major, card.minor);
+    facts->memory = card.memory;
     return true;
 }
 
-#define KERNEL_NAME(id, name) #name,
-
 static bool load_kernels(Cuda *cuda, Error *error) {
-    static const char *const NAMES[KERNEL_COUNT] = {SHARED_KERNELS(KERNEL_NAME) MATRIX_KERNELS(KERNEL_NAME)};
     const CudaApi *api = &cuda->api;
     const char *action = "load Dunlin's kernels (is NVIDIA's driver older than the compiler?)";
     CudaResult result = api->load_module(&cuda->module, cuda_image(cuda->is_hopper));
     for (int kernel = 0; kernel < KERNEL_COUNT && result == CUDA_SUCCESS; kernel++) {
-        result = api->get_function(&cuda->functions[kernel], cuda->module, NAMES[kernel]);
+        result = api->get_function(&cuda->functions[kernel], cuda->module, kernel_name((KernelId)kernel));
         if (result == CUDA_SUCCESS && kernel >= FIRST_STAGED_KERNEL) {
             result = api->tune_function(cuda->functions[kernel], CUDA_MAX_LAUNCH_MEMORY, LAUNCH_MEMORY_LIMIT);
         }

@@ -11,9 +11,8 @@ typedef enum CudaKernels {
 // Whether the machine has an NVIDIA card at all, be it usable or not.
 bool cuda_card_is_present(void);
 
-// Whether this build can run on the card. If so, `memory` gets its size, and if not the error says what to
-// do.
-bool cuda_probe(size_t *memory, Error *error);
+// Whether this build can run on the card. If not, the error says what to do.
+bool cuda_probe(GpuFacts *facts, Error *error);
 
 // The caller owns the result.
 Driver *cuda_driver_open(CudaKernels kernels, Error *error);

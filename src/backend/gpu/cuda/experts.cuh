@@ -5,7 +5,6 @@
 #pragma once
 
 #include "backend/gpu/cuda/matmul_generated.cuh"
-#include "backend/gpu/kernels/experts.inc"
 
 // Grid: [group of strips][task]. The warps are numbered [strip][matrix][member of the team].
 template <int BLOCKS>
@@ -34,17 +33,7 @@ FUNCTION void multiply_task(const ExpertArguments &arguments, Place place) {
         multiply_strip(arguments.input, rows, matrix, walk, lane, decoder, sums);
     });
     share_sums(sums, place);
-    group_barrier();
-
-    const WarpSums<BLOCKS> *warps =
-        (const WarpSums<BLOCKS> *)launch_memory() + warp / strip_warps * strip_warps;
-    int within = lane % TILE_ROWS;
-    int first_row = place.thread % (strip_warps * LANES) / TILE_ROWS;
-    for (int row = first_row; row < task.count && strip < strip_count; row += 2 * strip_warps) {
-        float second = arguments.matrix_count == 2 ? team_sum(warps + team, team, row, within) : 0.0F;
-        store_expert_product(arguments, pairs[row], strip * TILE_ROWS + within,
-                             team_sum(warps, team, row, within), second);
-    }
+    finish_task(arguments, place, pairs, task.count, strip, (const WarpSums<BLOCKS> *)launch_memory());
 }
 
 KERNEL(experts_8, ExpertArguments, (EXPERT_WARPS * LANES), 3) {

@@ -6,21 +6,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/tile_decoder.cuh"
-#include "backend/gpu/kernels/matmul.inc"
-#include "backend/gpu/kernels/rows.inc"
-
-// The step's rows that a threadgroup multiplies.
-struct RowSpan {
-    int first;
-    int count;
-};
-
-// The tiles of a strip that one warp of its team takes.
-struct StripWalk {
-    int strip;
-    int first_tile;
-    int team_warps;
-};
+#include "backend/gpu/kernels/teams.inc"
 
 // `rows` are the lane's: one for each block, at column lane / 4 of the instruction.
 template <int BLOCKS, typename Decoder>
@@ -57,30 +43,6 @@ FUNCTION void multiply_strip(const DeviceRows &input, const int (&rows)[BLOCKS],
     scale_sums(sums, Decoder::CORRECTION);
 }
 
-// The second half of the input's norm, for the row that this half of the warp finishes.
-FUNCTION float find_factor(const MatmulArguments &arguments, int row, int within) {
-    constexpr int IN_FLIGHT = 6;
-    const Floats4 *squares = (const Floats4 *)(arguments.squares + row * arguments.input.stride / TILE_ROWS);
-    int strips = (arguments.norm.width + TILE_ROWS - 1) / TILE_ROWS;
-    float sum = 0.0F;
-    KEEP_LOOP for (int first = within * 4; first < strips; first += IN_FLIGHT * 64) {
-        Floats4 loaded[IN_FLIGHT];
-        UNROLL for (int at = 0; at < IN_FLIGHT; at++) {
-            loaded[at] = squares[min(first + at * 64, strips - 1) / 4];
-        }
-        UNROLL for (int at = 0; at < IN_FLIGHT * 4; at++) {
-            sum += first + at / 4 * 64 + at % 4 < strips ? loaded[at / 4][at % 4] : 0.0F;
-        }
-    }
-    return norm_factor(arguments.norm, lanes_sum(sum, TILE_ROWS));
-}
-
-// In the launch's memory.
-template <int BLOCKS>
-struct WarpSums {
-    float of[BLOCKS * GENERATED_BLOCK_ROWS][GENERATED_SUMS_STRIDE];
-};
-
 template <int BLOCKS>
 FUNCTION void share_sums(const Floats4 (&sums)[BLOCKS], Place place) {
     WarpSums<BLOCKS> *own = (WarpSums<BLOCKS> *)launch_memory() + warp_of(place);
@@ -88,47 +50,6 @@ FUNCTION void share_sums(const Floats4 (&sums)[BLOCKS], Place place) {
     UNROLL for (int at = 0; at < BLOCKS * 4; at++) {
         int row = at / 4 * GENERATED_BLOCK_ROWS + lane % 4 * 2 + at % 2;
         own->of[row][lane / 4 + at / 2 % 2 * 8] = sums[at / 4][at % 4];
-    }
-}
-
-template <int BLOCKS>
-FUNCTION float team_sum(const WarpSums<BLOCKS> *warps, int team, int row, int within) {
-    float sum = warps[0].of[row][within];
-    UNROLL for (int warp = 1; warp < GENERATED_MAX_WARPS; warp++) {
-        sum += warp < team ? warps[warp].of[row][within] : 0.0F;
-    }
-    return sum;
-}
-
-// Each half of a warp finishes a row. What its first row needs is fetched while the team catches up.
-template <int BLOCKS>
-FUNCTION void finish_rows(const MatmulArguments &arguments, Place place, RowSpan span, int part, int feature,
-                          float weight) {
-    const WarpSums<BLOCKS> *warps = (const WarpSums<BLOCKS> *)launch_memory();
-    int team = arguments.team_warps;
-    int warp = warp_of(place);
-    int within = place.thread % TILE_ROWS;
-    KEEP_LOOP for (int pair = warp; pair == warp || pair * 2 < span.count; pair += place.threads / LANES) {
-        int wanted = pair * 2 + lane_of(place) / TILE_ROWS;
-        int row = min(wanted, span.count - 1);
-        bool has_output = wanted == row && feature < arguments.parts[part].matrix.rows;
-        bool is_normed = arguments.norm.weight && pair * 2 < span.count;
-        float before = has_output ? value_before(arguments, part, span.first + row, feature) : 0.0F;
-        float factor = is_normed ? find_factor(arguments, span.first + row, within) : 1.0F;
-        if (pair == warp) {
-            group_barrier();
-        }
-        float value = 0.0F;
-        if (has_output) {
-            float product = team_sum(warps, team, row, within) * factor;
-            float second =
-                arguments.mode == PRODUCT_GATE ? team_sum(warps + team, team, row, within) * factor : 0.0F;
-            value = before + finish_product(arguments, part, feature, product, second);
-            rows_store(arguments.parts[part].output, span.first + row, feature, value);
-        }
-        if (arguments.weighing.operand.data) {
-            weigh(arguments.weighing, wanted == row ? span.first + row : -1, feature, value, weight);
-        }
     }
 }
 
@@ -160,7 +81,8 @@ FUNCTION void matmul_generated(const MatmulArguments &arguments, Place place) {
     });
     await_inputs(); // for a warp that had no tile
     share_sums(sums, place);
-    finish_rows<BLOCKS>(arguments, place, span, gated ? 0 : unit.part, feature, weight);
+    finish_rows(arguments, place, span, gated ? 0 : unit.part, feature, weight,
+                (const WarpSums<BLOCKS> *)launch_memory());
 }
 
 KERNEL(matmul_8, MatmulArguments, (GENERATED_MAX_WARPS * LANES), 3) {

@@ -189,6 +189,8 @@ enum {
     PROMPT_STAGE_COLUMNS = 128,
     PROMPT_STAGE_BYTES = PROMPT_BLOCK_ROWS * PROMPT_STAGE_COLUMNS * 2,
     PROMPT_STAGES = 3,
+    SIMDGROUP_WARPS = 4,        // to a threadgroup of Metal's attention, or of its matmul of prompt rows
+    SIMDGROUP_PROMPT_ROWS = 64, // to a threadgroup of that matmul
 };
 
 typedef struct MatmulPart {
@@ -405,17 +407,23 @@ typedef struct RankArguments {
     X(SAMPLE_SCORE, sample_score)                                                                            \
     X(SAMPLE_DRAW, sample_draw)
 
-// The kernels that each vendor writes for its matrix cores.
-#define MATRIX_KERNELS(X)                                                                                    \
+// The kernels that each vendor writes for its matrix cores. Metal has none for the delta rule.
+#define MATRIX_KERNELS(X) PRODUCT_KERNELS(X) CHUNK_KERNELS(X) PAGE_KERNELS(X)
+
+#define PRODUCT_KERNELS(X)                                                                                   \
     X(MATMUL_8, matmul_8)                                                                                    \
     X(MATMUL_16, matmul_16)                                                                                  \
     X(MATMUL_32, matmul_32)                                                                                  \
     X(MATMUL_PROMPT, matmul_prompt)                                                                          \
     X(EXPERTS_8, experts_8)                                                                                  \
-    X(EXPERTS_32, experts_32)                                                                                \
+    X(EXPERTS_32, experts_32)
+
+#define CHUNK_KERNELS(X)                                                                                     \
     X(DELTA_PREPARE, delta_prepare)                                                                          \
     X(DELTA_SCAN, delta_scan)                                                                                \
-    X(DELTA_EMIT, delta_emit)                                                                                \
+    X(DELTA_EMIT, delta_emit)
+
+#define PAGE_KERNELS(X)                                                                                      \
     X(ATTENTION_64, attention_64)                                                                            \
     X(ATTENTION_128, attention_128)                                                                          \
     X(ATTENTION_256, attention_256)                                                                          \

@@ -20,6 +20,24 @@ FUNCTION Sight sight_of(CONSTANT AttentionArguments &arguments, DEVICE const Dev
     return {max(0, own - reach), own + min(ahead, reach)};
 }
 
+// The queries of a run are numbered row by row, through the heads that share a kv head.
+struct Query {
+    int row; // of the step
+    int head;
+    bool exists; // if not, this is a copy of the run's last query
+    Sight sight;
+    float largest; // score so far, in powers of two
+    float total;   // this lane's share of the weights
+};
+
+FUNCTION Query find_query(CONSTANT AttentionArguments &arguments, DEVICE const DeviceRun *run, int kv_head,
+                          int index) {
+    int group = arguments.heads / arguments.kv_heads;
+    int kept = min(index, run->row_count * group - 1);
+    int row = run->first_row + kept / group;
+    return {row, kv_head * group + kept % group, kept == index, sight_of(arguments, run, row), -1e30F, 0.0F};
+}
+
 FUNCTION DEVICE const DeviceRun *run_of(CONSTANT DeviceStep &step, int row) {
     return step.runs + step.rows[row].run;
 }

@@ -16,7 +16,8 @@
 //   float_to_bits, float_from_bits, f16_to_float, f16_from_float, bf16_pair, quick_divide, turn_by, and the
 //   usual maths
 //
-// The check of address spaces cannot copy structs: pass them by reference, and return them as braced lists.
+// Metal's C++ is C++14, and its check (tests/metal/test_source.py) cannot copy structs: pass them by
+// reference, and return them as braced lists.
 #pragma once
 
 #include "backend/gpu/kernels/attention.inc"
