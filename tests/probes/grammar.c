@@ -7,8 +7,8 @@
 // Prints a line of JSON for each: the refusal, or the verdicts, the samples and each mask's microseconds.
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -31,6 +31,13 @@ typedef struct Trial {
     Json *times;
     Error *error;
 } Trial;
+
+// Other programs' turns on the processor do not count.
+static double busy_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
 
 static bool is_allowed(const Trial *trial, int32_t token) {
     return trial->mask[token / 32] >> token % 32 & 1;
@@ -55,10 +62,10 @@ static bool audit_mask(const Trial *trial) {
 
 // Takes `token`, unless it is TOKEN_NONE, and makes the next mask.
 static bool step(Trial *trial, int32_t token) {
-    double start = clock_seconds();
+    double start = busy_seconds();
     trial->state = token != TOKEN_NONE ? grammar_advance(trial->grammar, trial->state, token) : trial->state;
     grammar_mask(trial->grammar, trial->state, trial->mask);
-    json_adopt_item(trial->times, json_object_new_int((int)((clock_seconds() - start) * 1e6)));
+    json_adopt_item(trial->times, json_object_new_int((int)((busy_seconds() - start) * 1e6)));
     return grammar_check(trial->grammar, trial->error) &&
            (trial->audit == 0 || random_below(&trial->random, trial->audit) > 0 || audit_mask(trial));
 }
@@ -130,10 +137,10 @@ static void run_case(Trial *trial, TokenIndex *index, const Json *request) {
     trial->audit = json_object_get_int(json_member(request, "audit"));
     Grammar *compiled = grammar_create(index, trial->error);
     Term start = TERM_NEVER;
-    double began = clock_seconds();
+    double began = busy_seconds();
     bool fine = compiled != NULL &&
                 schema_compile(compiled, json_member(request, "schema"), SCHEMA_VALUE, &start, trial->error);
-    json_adopt(report, "compile_ms", json_object_new_double((clock_seconds() - began) * 1e3));
+    json_adopt(report, "compile_ms", json_object_new_double((busy_seconds() - began) * 1e3));
     if (fine) {
         grammar_set_start(compiled, start);
     }

@@ -48,11 +48,22 @@ static Term derive_both_unchecked(Grammar *grammar, Node node, int32_t character
                : term_both_unchecked(grammar, first, derive_part(grammar, node.b, character, whole));
 }
 
+// (x y) z becomes x (y z). What is yet to come then lies in one shared tail, and a character costs the same
+// however deep in a document it stands.
+static Node lean_right(Grammar *grammar, Node node) {
+    for (Node head = grammar->nodes[node.a]; head.kind == NODE_THEN; head = grammar->nodes[node.a]) {
+        node.a = head.a;
+        node.b = term_then(grammar, head.b, node.b);
+    }
+    return node;
+}
+
 static Term derive_compound(Grammar *grammar, Term term, int32_t character, Derivative *whole) {
     Node node = grammar->nodes[term];
     Term next = TERM_NEVER;
     switch (node.kind) {
     case NODE_THEN:
+        node = lean_right(grammar, node);
         next = term_then(grammar, derive_part(grammar, node.a, character, whole), node.b);
         return grammar->nodes[node.a].complete
                    ? term_either(grammar, next, derive_part(grammar, node.b, character, whole))

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "text/grammar/term.h"
 
 enum {
     LONGEST_TOKEN = 512 // bytes; the tree is walked by recursion, and a longer token can be spelt in parts
@@ -18,6 +19,7 @@ typedef struct Entry {
 } Entry;
 
 typedef struct Builder {
+    const TokenIndex *index;
     Entry *entries;
     Branch *branches;
     int branch_count;
@@ -71,15 +73,53 @@ static int compare_entries(const void *first_entry, const void *second_entry) {
     return order != 0 ? order : first->length - second->length;
 }
 
-static int symbol_of(uint8_t byte) {
-    return byte >= 0x80 ? SYMBOL_WIDE : byte == SYMBOL_WIDE ? SYMBOL_ODD : byte;
+static void lay_out_symbols(int32_t *starts) {
+    static const int32_t CONTROLS[] = {0, '\t', '\n', '\v', '\r', '\r' + 1};
+    // Beside the scripts, the characters that `\s` takes and `.` does not are kept apart from their
+    // neighbours.
+    static const int32_t WIDE[] = {0x80,   0xa1,   0x250,  0x370,  0x400,  0x530,  0x600,  0x700,  0x1680,
+                                   0x1681, 0x2000, 0x2060, 0x3000, 0x3001, 0x3040, 0x30a0, 0x3100, 0x4e00,
+                                   0x9fa6, 0xa000, 0xac00, 0xd7a4, 0xfeff, 0xff00, 0x10000};
+    _Static_assert(1 + COUNT_OF(CONTROLS) + (0x80 - ' ') + COUNT_OF(WIDE) == SYMBOL_COUNT,
+                   "a symbol for each");
+    memcpy(starts + 1, CONTROLS, sizeof CONTROLS);
+    starts += 1 + COUNT_OF(CONTROLS);
+    for (int32_t character = ' '; character < 0x80; character++) {
+        *starts++ = character;
+    }
+    memcpy(starts, WIDE, sizeof WIDE);
+    starts[COUNT_OF(WIDE)] = LAST_CHARACTER + 1;
+}
+
+// Of the character that ends with the byte at `last`.
+static int symbol_ending_at(const TokenIndex *index, const char *bytes, int last) {
+    int first = last;
+    while (first > 0 && last - first < 3 && (bytes[first] & 0xc0) == 0x80) {
+        first--;
+    }
+    size_t size = (size_t)(last - first) + 1;
+    int32_t character = 0;
+    if (utf8_decode(bytes + first, size, &character) != size) {
+        return SYMBOL_ODD;
+    }
+    int symbol = 0;
+    for (int stride = SYMBOL_COUNT / 2; stride > 0; stride /= 2) {
+        symbol += index->starts[symbol + stride] <= character ? stride : 0;
+    }
+    return symbol;
 }
 
 static void record_entry(TokenIndex *index, Entry *entry, int place) {
     int characters = 0;
+    Symbols seen = {0};
     for (int i = 0; i < entry->length; i++) {
-        characters += (entry->bytes[i] & 0xc0) != 0x80;
-        mask_allow(index->holding + index->words * (size_t)symbol_of((uint8_t)entry->bytes[i]), entry->token);
+        int symbol = symbol_ending_at(index, entry->bytes, i);
+        if (symbol != SYMBOL_ODD) {
+            characters++;
+            index->weights[symbol] += !symbols_hold(seen, symbol);
+            symbols_add(&seen, symbol);
+            mask_allow(index->holding + index->words * (size_t)(SYMBOL_COUNT + symbol), entry->token);
+        }
     }
     entry->odd = characters > LONGEST_RUN || !utf8_is_valid(entry->bytes, (size_t)entry->length);
     index->sorted[place] = entry->token;
@@ -104,7 +144,10 @@ static void grow(Builder *builder, Branch *branch, int depth) {
             at++;
         }
         child->end = at;
-        symbols_add(&child->symbols, symbol_of(child->byte));
+        child->symbol = (uint8_t)symbol_ending_at(builder->index, entries[child->first].bytes, depth);
+        if (child->symbol != SYMBOL_ODD) {
+            symbols_add(&child->symbols, child->symbol);
+        }
         branch->child_count++;
     }
     for (int i = 0; i < branch->child_count; i++) {
@@ -128,6 +171,20 @@ static size_t count_branches(const Entry *entries, int count) {
     return branches;
 }
 
+// Once all `count` entries have been recorded.
+static void sum_up(TokenIndex *index, int count) {
+    size_t words = index->words;
+    for (int symbol = 0; symbol < SYMBOL_COUNT; symbol++) {
+        index->weights[symbol] = 1 + (int)((int64_t)index->weights[symbol] * 1000 / max_int(count, 1));
+    }
+    for (size_t node = 2 * SYMBOL_COUNT - 1; node > 1; node--) {
+        mask_unite(index->holding + node / 2 * words, index->holding + node * words, words);
+    }
+    for (size_t length = 1; length <= LONGEST_RUN; length++) {
+        mask_unite(index->fitting + length * words, index->fitting + (length - 1) * words, words);
+    }
+}
+
 static bool arrange(TokenIndex *index, Entry *entries, Error *error) {
     int count = 0;
     for (int32_t token = 0; token < min_int(index->width, tokenizer_size(index->tokenizer)); token++) {
@@ -142,20 +199,19 @@ static bool arrange(TokenIndex *index, Entry *entries, Error *error) {
     index->sorted = memory_allocate((size_t)count, sizeof(int32_t), error);
     index->characters = memory_allocate((size_t)count, sizeof(uint8_t), error);
     index->branches = memory_allocate(count_branches(entries, count), sizeof(Branch), error);
-    index->holding = memory_allocate(SYMBOL_COUNT * index->words, sizeof(uint32_t), error);
+    index->holding = memory_allocate(index->words * 2 * SYMBOL_COUNT, sizeof(uint32_t), error);
     index->fitting = memory_allocate((LONGEST_RUN + 1) * index->words, sizeof(uint32_t), error);
     if (index->sorted == NULL || index->characters == NULL || index->branches == NULL ||
         index->holding == NULL || index->fitting == NULL) {
         return false;
     }
+    lay_out_symbols(index->starts);
     for (int place = 0; place < count; place++) {
         record_entry(index, &entries[place], place);
     }
-    for (size_t word = 0; word < LONGEST_RUN * index->words; word++) {
-        index->fitting[word + index->words] |= index->fitting[word];
-    }
+    sum_up(index, count);
     index->branches[0].end = count;
-    grow(&(Builder){entries, index->branches, 1}, index->branches, 0);
+    grow(&(Builder){index, entries, index->branches, 1}, index->branches, 0);
     return true;
 }
 

@@ -6,10 +6,10 @@
 
 #include "text/grammar.h"
 
-// A symbol is an ASCII character, but for the first two, which stand for more.
+// A symbol is a range of characters that schemas seldom tell apart: a printable ASCII character, a few
+// control characters, or a script. But for the first, they ascend and leave none out.
 enum {
-    SYMBOL_ODD = 0,  // those two characters, a part of a character, or being longer than LONGEST_RUN
-    SYMBOL_WIDE = 1, // any character beyond ASCII
+    SYMBOL_ODD = 0, // a part of a character, or being longer than LONGEST_RUN
     SYMBOL_COUNT = 128,
     LONGEST_RUN = 32, // characters
 };
@@ -38,6 +38,7 @@ typedef struct Branch {
     int32_t children; // they are neighbours, and ascend
     uint16_t child_count;
     uint8_t byte;
+    uint8_t symbol; // of the character that this byte ends, or SYMBOL_ODD
 } Branch;
 
 // Owns its arrays, which never change once it is prepared.
@@ -48,11 +49,15 @@ struct TokenIndex {
     pthread_mutex_t lock;
     bool prepared;
 
-    int32_t *sorted;     // the tokens that are text, by their bytes
-    uint8_t *characters; // how many each of those has, unless it is odd
-    Branch *branches;    // the root comes first
-    uint32_t *holding;   // for each symbol, a mask of the tokens that hold it
-    uint32_t *fitting;   // for each count up to LONGEST_RUN, a mask of the tokens of no more characters
+    int32_t starts[SYMBOL_COUNT + 1]; // each symbol's first character
+    int weights[SYMBOL_COUNT];        // of a thousand tokens, how many hold it; at least 1
+    int32_t *sorted;                  // the tokens that are text, by their bytes
+    uint8_t *characters;              // how many each of those has, unless it is odd
+    Branch *branches;                 // the root comes first
+    // A tree of masks. At SYMBOL_COUNT + s, the tokens that hold symbol s; at any lower n, those of 2n and 2n
+    // + 1.
+    uint32_t *holding;
+    uint32_t *fitting; // for each count up to LONGEST_RUN, a mask of the tokens of no more characters
 };
 
 bool token_index_prepare(TokenIndex *index, Error *error);
@@ -62,4 +67,17 @@ bool token_is_text(const TokenIndex *index, int32_t token);
 
 static inline void mask_allow(uint32_t *mask, int32_t token) {
     mask[(uint32_t)token / 32] |= UINT32_C(1) << (uint32_t)token % 32;
+}
+
+static inline void mask_unite(uint32_t *restrict mask, const uint32_t *restrict other, size_t words) {
+    size_t word = 0;
+    // A fixed count is what makes compilers use vectors at -O2.
+    for (; word + 8 <= words; word += 8) {
+        for (size_t i = 0; i < 8; i++) {
+            mask[word + i] |= other[word + i];
+        }
+    }
+    for (; word < words; word++) {
+        mask[word] |= other[word];
+    }
 }

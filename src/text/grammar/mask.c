@@ -8,23 +8,15 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "text/grammar/index.h"
+#include "text/grammar/run.h"
 #include "text/grammar/store.h"
 
 enum {
     KEPT_MASKS = 32,
     KEPT_SETS = 8,
     KEPT_RUNS = 1024,
-    WORTH_A_RUN = 48,  // tokens under a branch
-    LIGHTEST_RUN = 10, // in weight_of's units
+    WORTH_A_RUN = 48, // tokens under a branch
 };
-
-// A text of these symbols alone may follow if it has at most `length` characters, and else may not.
-typedef struct Run {
-    Term term;
-    int length;
-    Symbols symbols;
-} Run;
 
 struct MaskCache {
     Run runs[KEPT_RUNS];
@@ -97,83 +89,28 @@ GrammarState grammar_advance(Grammar *grammar, GrammarState state, int32_t token
 
 // ---- Runs ----
 
-// Roughly, how much of a vocabulary is written with a symbol.
-static int weight_of(int symbol) {
-    return symbol == SYMBOL_WIDE ? 40 : symbol == ' ' ? 20 : symbol >= 'a' && symbol <= 'z' ? 4 : 1;
-}
-
-// What follows each character beyond ASCII, or -1 if they differ.
-static Term derive_wide(Grammar *grammar, Term term) {
-    Derivative next = term_derive(grammar, term, 0x80);
-    Term common = next.term;
-    while (next.term == common && next.last < LAST_CHARACTER) {
-        next = term_derive(grammar, term, next.last + 1);
-    }
-    return next.term == common ? common : -1;
-}
-
-typedef struct Group {
-    Term next;
-    int weight;
-    Symbols symbols;
-} Group;
-
-// Sorts `symbols` by what follows them in `term`. Gives the weightiest group that may follow, or else the one
-// that may not.
-static Group best_group(Grammar *grammar, Term term, Symbols symbols) {
-    Group groups[SYMBOL_COUNT];
-    groups[0] = (Group){.next = TERM_NEVER};
-    int count = 1;
-    int best = 0;
-    int group = 0;
-    Derivative next = {.last = -1};
-    for (int symbol = SYMBOL_WIDE; symbol < SYMBOL_COUNT; symbol++) {
-        if (!symbols_hold(symbols, symbol)) {
-            continue;
-        }
-        if (symbol > next.last) {
-            next = symbol == SYMBOL_WIDE ? (Derivative){.term = derive_wide(grammar, term)}
-                                         : term_derive(grammar, term, symbol);
-            for (group = 0; group < count && groups[group].next != next.term;) {
-                group++;
-            }
-            if (group == count) {
-                groups[count++] = (Group){.next = next.term};
-            }
-        }
-        symbols_add(&groups[group].symbols, symbol);
-        groups[group].weight += weight_of(symbol);
-        if (next.term > TERM_NEVER && (best == 0 || groups[group].weight > groups[best].weight)) {
-            best = group;
-        }
-    }
-    return groups[best];
-}
-
-static Run find_run(Grammar *grammar, Term term) {
-    Run run = {.term = term, .symbols = {{UINT64_MAX, UINT64_MAX}}};
-    for (; run.length < LONGEST_RUN; run.length++) {
-        Group group = best_group(grammar, term, run.symbols);
-        if (group.weight < LIGHTEST_RUN) {
-            return (Run){.term = run.term};
-        }
-        run.symbols = group.symbols;
-        if (group.next == TERM_NEVER || group.next == term) {
-            run.length = group.next == term ? LONGEST_RUN : run.length;
-            break;
-        }
-        term = group.next;
-    }
-    return run;
-}
-
 // A run of no symbols, if none is known and a branch of so many tokens would not repay the search.
 static Run run_of(Grammar *grammar, Term term, int token_count) {
     Run *kept = &grammar->masks->runs[term % KEPT_RUNS];
     if (kept->term != term && token_count >= WORTH_A_RUN) {
-        *kept = find_run(grammar, term);
+        *kept = run_find(grammar, term);
     }
     return kept->term == term ? *kept : (Run){0};
+}
+
+// Adds the tokens that hold one of the `count` symbols from `first` on that are not in `symbols`.
+static void add_outsiders(const TokenIndex *index, Symbols symbols, int first, int count, uint32_t *mask) {
+    int held = 0;
+    for (int symbol = first; symbol < first + count; symbol++) {
+        held += symbols_hold(symbols, symbol);
+    }
+    if (held == 0) {
+        mask_unite(mask, index->holding + (size_t)((SYMBOL_COUNT + first) / count) * index->words,
+                   index->words);
+    } else if (held < count) {
+        add_outsiders(index, symbols, first, count / 2, mask);
+        add_outsiders(index, symbols, first + count / 2, count / 2, mask);
+    }
 }
 
 // `symbols` is not empty.
@@ -188,21 +125,7 @@ static const uint32_t *outsiders_of(Grammar *grammar, Symbols symbols) {
     size_t place = cache->next_set++ % KEPT_SETS;
     uint32_t *outsiders = memset(cache->outsiders + place * words, 0, words * sizeof *outsiders);
     cache->sets[place] = symbols;
-    for (int symbol = 0; symbol < SYMBOL_COUNT; symbol++) {
-        const uint32_t *holding = grammar->index->holding + (size_t)symbol * words;
-        size_t count = symbols_hold(symbols, symbol) ? 0 : words;
-        size_t word = 0;
-        for (; word + 8 <= count; word += 8) {
-            uint32_t block[8]; // a copy cannot overlap, so the compiler may use vectors
-            memcpy(block, holding + word, sizeof block);
-            for (size_t i = 0; i < 8; i++) {
-                outsiders[word + i] |= block[i];
-            }
-        }
-        for (; word < count; word++) {
-            outsiders[word] |= holding[word];
-        }
-    }
+    add_outsiders(grammar->index, symbols, 0, SYMBOL_COUNT, outsiders);
     return outsiders;
 }
 
@@ -249,8 +172,7 @@ static void walk_branch(const Walk *walk, const Branch *branch, GrammarState sta
             next.term = known.term;
         }
         if (next.term != TERM_NEVER) {
-            bool stays = child->byte != SYMBOL_WIDE &&
-                         symbols_hold(settled, child->byte >= 0x80 ? SYMBOL_WIDE : child->byte);
+            bool stays = next.held_count > 0 || symbols_hold(settled, child->symbol);
             walk_branch(walk, child, next, characters + (next.held_count == 0),
                         stays ? settled : (Symbols){0});
         }
