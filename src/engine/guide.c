@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 
@@ -25,10 +26,18 @@ void guide_free(Guide *guide) {
     free(guide->masks);
 }
 
+// Gives the state after `token`, and makes its mask.
+static GrammarState follow(Guide *guide, GrammarState state, int32_t token, uint32_t *mask) {
+    double start = clock_seconds();
+    state = grammar_advance(guide->grammar, state, token);
+    grammar_mask(guide->grammar, state, mask);
+    guide->seconds += clock_seconds() - start;
+    return state;
+}
+
 void guide_advance(Guide *guide, int32_t token) {
     if (guide->grammar != NULL) {
-        guide->state = grammar_advance(guide->grammar, guide->state, token);
-        grammar_mask(guide->grammar, guide->state, guide->masks);
+        guide->state = follow(guide, guide->state, token, guide->masks);
     }
 }
 
@@ -36,12 +45,11 @@ bool guide_guess(Guide *guide, int guess, int32_t token, const uint32_t **allowe
     if (guide->grammar == NULL) {
         return true;
     }
-    guide->ahead = grammar_advance(guide->grammar, guess == 0 ? guide->state : guide->ahead, token);
+    uint32_t *mask = guide->masks + guide->words * (size_t)(1 + guess);
+    guide->ahead = follow(guide, guess == 0 ? guide->state : guide->ahead, token, mask);
     if (guide->ahead.term == 0) {
         return false;
     }
-    uint32_t *mask = guide->masks + guide->words * (size_t)(1 + guess);
-    grammar_mask(guide->grammar, guide->ahead, mask);
     *allowed = mask;
     return true;
 }

@@ -9,6 +9,7 @@ typedef struct Guide {
     GrammarState ahead; // after the guesses so far
     uint32_t *masks;    // owned: that of the next token, then one for the token after each guess
     size_t words;       // in each
+    double seconds;     // spent on masks since the first
 } Guide;
 
 // Copies `grammar`, which may be NULL. The caller frees the zeroed `guide` whether or not this succeeds.

@@ -69,6 +69,7 @@ typedef struct Timings {
     int draft_n;         // guesses that were checked
     int draft_n_accepted;
     double queue_ms;
+    double mask_ms; // the part of `predicted_ms` that went into this reply's masks
     // The reply's steps in which no sequence guessed or read a prompt: how fast it goes without a draft.
     int plain_n;
     double plain_ms;

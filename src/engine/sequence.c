@@ -266,6 +266,7 @@ void sequence_end(Sequence *sequence) {
     Timings *timings = &sequence->ending.timings;
     double now = clock_seconds();
     double start = sequence->start_time > 0 ? sequence->start_time : now;
+    timings->mask_ms = sequence->guide.seconds * 1000;
     timings->queue_ms = (start - sequence->submit_time) * 1000;
     timings->prompt_ms = ((timings->predicted_n > 0 ? sequence->first_token_time : now) - start) * 1000;
     sequence->request.listener.end(sequence->request.listener.context, &sequence->ending);

@@ -65,6 +65,7 @@ static void write_timings(const Answer *answer, Buffer *out) {
     wire_integer(out, "draft_n", timings->draft_n);
     wire_integer(out, "draft_n_accepted", timings->draft_n_accepted);
     wire_real(out, "queue_ms", timings->queue_ms);
+    wire_real(out, "mask_ms", timings->mask_ms);
     wire_close_object(out);
 }
 

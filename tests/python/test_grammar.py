@@ -230,4 +230,14 @@ def test_large_but_plain_schemas_work(probe):
 
 
 def test_a_limit_that_only_a_reply_meets_is_reported(probe):
-    assert "nests too deeply" in probe([{"schema": {}, "documents": ["[" * 1000]}])[0]["error"]
+    """Each bracket leaves one more choice open. Without choices, depth is free."""
+    schema = {"anyOf": [{"type": "array", "items": {"$ref": "#"}, "maxItems": most} for most in [2, 3]]}
+    assert "nests too deeply" in probe([{"schema": schema, "documents": ["[" * 1000 + "],[]"]}])[0]["error"]
+    assert probe([{"schema": {}, "documents": ["[" * 1000 + "]" * 1000]}])[0]["verdicts"] == [True]
+
+
+def test_a_letter_cannot_hide_in_an_escape(probe):
+    documents = [r'"\u003c\/\u00e9\u000a\u007f"', r'"\u0061"', r'"\u0020"', r'"\u007e"']
+    assert probe([{"schema": {}, "documents": documents}])[0]["verdicts"] == [True, False, False, False]
+    [report] = probe([{"schema": {"const": "a/b"}, "samples": 30, "audit": 1}])
+    assert (report["error"], set(report["samples"])) == ("", {'"a/b"', r'"a\/b"'})

@@ -179,3 +179,13 @@ def check_reports(cases: Sequence[Any], reports: Sequence[Any]) -> tuple[int, in
             assert is_valid(case["schema"], text), (case["schema"], text)
     verdicts = [verdict for report in reports for verdict in report["verdicts"]]
     return sum(verdicts), len(verdicts) - sum(verdicts), sum(len(report["samples"]) for report in reports)
+
+
+def ask_for_record(schema: Any, max_tokens: int) -> dict[str, Any]:
+    """The body of a chat request that draws from the model's whole distribution."""
+    return {
+        "messages": [{"role": "user", "content": "Make up a very short record in JSON."}],
+        "response_format": {"type": "json_schema", "json_schema": {"name": "record", "schema": schema}},
+        "max_tokens": max_tokens,
+        "seed": 1,
+    } | {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}

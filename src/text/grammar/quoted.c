@@ -35,6 +35,19 @@ Term term_quoted(Grammar *grammar, Term contents) {
     return term_then(grammar, term_text(grammar, "\""), inside(grammar, contents, 0, OUTSIDE));
 }
 
+// Whether \u may spell a character from `first` to `last` that `contents` can begin with. A model whose own
+// word is masked would otherwise go on in escapes, six tokens to the letter. Of the printable ASCII
+// characters, only those are left that some writers of JSON do escape so.
+static bool can_escape(Grammar *grammar, Term contents, int32_t first, int32_t last) {
+    for (const char *sign = "\"&'<>\\"; *sign != '\0'; sign++) {
+        if (first <= *sign && *sign <= last && term_can_begin(grammar, contents, *sign, *sign)) {
+            return true;
+        }
+    }
+    return term_can_begin(grammar, contents, first, min_int(last, ' ' - 1)) ||
+           term_can_begin(grammar, contents, max_int(first, '~' + 1), last);
+}
+
 static int32_t join_pair(int32_t high, int32_t low) {
     return 0x10000 + (high - HIGH_SURROGATE) * 0x400 + (low - LOW_SURROGATE);
 }
@@ -45,10 +58,10 @@ static Term in_first_unit(Grammar *grammar, Term contents, int32_t digits, int p
     int32_t first = digits << open_bits;
     int32_t last = first + (1 << open_bits) - 1;
     if (open_bits == 0 && (first < HIGH_SURROGATE || first >= PAST_SURROGATES)) {
-        return after(grammar, contents, first);
+        return can_escape(grammar, contents, first, last) ? after(grammar, contents, first) : TERM_NEVER;
     }
     bool possible =
-        term_can_begin(grammar, contents, first, min_int(last, HIGH_SURROGATE - 1)) ||
+        can_escape(grammar, contents, first, min_int(last, HIGH_SURROGATE - 1)) ||
         term_can_begin(grammar, contents, max_int(first, PAST_SURROGATES), last) ||
         term_can_begin(grammar, contents, join_pair(max_int(first, HIGH_SURROGATE), LOW_SURROGATE),
                        join_pair(min_int(last, LOW_SURROGATE - 1), PAST_SURROGATES - 1));
@@ -77,7 +90,9 @@ static Term derive_escape(Grammar *grammar, Node node, char character) {
         if (name != NULL) {
             return after(grammar, node.a, "\"\\/\b\f\n\r\t"[name - NAMES]);
         }
-        return character == 'u' ? inside(grammar, node.a, 0, FIRST_DIGITS) : TERM_NEVER;
+        return character == 'u' && can_escape(grammar, node.a, 0, LAST_CHARACTER)
+                   ? inside(grammar, node.a, 0, FIRST_DIGITS)
+                   : TERM_NEVER;
     }
     if (node.c == SECOND_BACKSLASH || node.c == SECOND_U) {
         bool expected = character == (node.c == SECOND_U ? 'u' : '\\');
@@ -105,7 +120,8 @@ Derivative quoted_derive(Grammar *grammar, Node node, int32_t character) {
         return (Derivative){grammar->nodes[node.a].complete ? TERM_EMPTY : TERM_NEVER, '"', '"'};
     }
     if (character == '\\') {
-        bool goes_on = term_can_begin(grammar, node.a, 0, LAST_CHARACTER);
+        bool goes_on =
+            can_escape(grammar, node.a, 0, LAST_CHARACTER) || term_can_begin(grammar, node.a, '/', '/');
         return (Derivative){goes_on ? inside(grammar, node.a, 0, AFTER_BACKSLASH) : TERM_NEVER, '\\', '\\'};
     }
     Derivative next = term_derive(grammar, node.a, character);

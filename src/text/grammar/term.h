@@ -52,7 +52,7 @@ Term term_holding(Grammar *grammar, const char *text);
 // The characters that are not in `set`, a term of single characters.
 Term term_other_characters(Grammar *grammar, Term set);
 
-// The JSON strings, with any escapes, whose contents are in `contents`.
+// The JSON strings, with any escapes but needless ones such as \u0061, whose contents are in `contents`.
 Term term_quoted(Grammar *grammar, Term contents);
 
 // Runs of digits that spell a multiple of `divisor`.
