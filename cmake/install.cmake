@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 
 install(TARGETS dunlin libdunlin)
 install(FILES include/dunlin.h TYPE INCLUDE)
-install(FILES README.md LICENSE examples/ask.c TYPE DOC)
+install(FILES README.md LICENSE examples/ask.c packaging/haproxy.cfg TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 if(NOT CMAKE_CROSSCOMPILING)
     install(FILES ${MANUAL}/dunlin.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

@@ -246,6 +246,8 @@ static void generate(Job *job) {
             job->answer.replies[job->generation_count++] = generation_reply(job->generations[choice]);
         }
     }
+    // A proxy can learn from it which server holds a stored response.
+    exchange_add_header(&job->exchange, "X-Request-Id", job->answer.id);
     if (!started) {
         cancel(job);
         wake(job);

@@ -7,7 +7,7 @@ import re
 import socket
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,8 +43,10 @@ class Response:
 
 
 class Server:
-    def __init__(self, command: list[str], env: Mapping[str, str]) -> None:
-        self.process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
+    def __init__(self, command: list[str], env: Mapping[str, str], descriptors: Sequence[int] = ()) -> None:
+        self.process = subprocess.Popen(
+            command, env=env, stderr=subprocess.PIPE, text=True, pass_fds=descriptors
+        )
         self.log: list[str] = []
         self.port = 0
         self._ended = False
