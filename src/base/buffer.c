@@ -130,3 +130,7 @@ bool text_ends_with(const char *text, const char *suffix) {
     size_t suffix_length = strlen(suffix);
     return text_length >= suffix_length && strcmp(text + text_length - suffix_length, suffix) == 0;
 }
+
+const char *text_after(const char *text, const char *prefix) {
+    return text_starts_with(text, prefix) ? text + strlen(prefix) : text;
+}

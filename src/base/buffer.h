@@ -43,3 +43,6 @@ char *text_format(Error *error, const char *format, ...) PRINTF_LIKE(2);
 
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
+
+// What follows the prefix, or all of the text if it has none. Borrowed.
+const char *text_after(const char *text, const char *prefix);

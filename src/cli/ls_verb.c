@@ -11,6 +11,7 @@
 static Json *describe(const HubModel *model) {
     Json *item = json_object_new_object();
     if (!json_adopt(item, "name", json_object_new_string(model->name)) ||
+        !json_adopt(item, "keeper", json_object_new_string(model->keeper)) ||
         !json_adopt(item, "size", json_object_new_uint64(model->size)) ||
         !json_adopt(item, "modified", json_object_new_int64(model->time)) ||
         !json_adopt(item, "complete", json_object_new_boolean(model->path != NULL)) ||

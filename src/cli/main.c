@@ -14,8 +14,9 @@ enum {
 };
 
 const Verb *const verbs[] = {
-    &launch_verb, &run_verb, &serve_verb, &ps_verb,    &logs_verb,   &stop_verb,        &pull_verb,
-    &ls_verb,     &rm_verb,  &bench_verb, &cache_verb, &doctor_verb, &completions_verb, NULL,
+    &launch_verb, &run_verb,   &serve_verb,  &ps_verb,          &logs_verb,
+    &stop_verb,   &pull_verb,  &ls_verb,     &rm_verb,          &inspect_verb,
+    &bench_verb,  &cache_verb, &doctor_verb, &completions_verb, NULL,
 };
 
 const Verb *verb_find(const char *name) {

@@ -56,12 +56,12 @@ Engine *model_open(const ModelOptions *options, Error *error) {
     }
     // The draft is the smaller, so a mistake in its name is found before the long download.
     const char *draft = options->draft.model;
-    char *draft_path = draft != NULL ? cli_locate_model(draft, &device, options->force, error) : NULL;
+    char *draft_path = draft != NULL ? cli_locate_model(draft, options, &device, error) : NULL;
     if (draft != NULL && draft_path == NULL) {
         error_write_prefix(error, "--draft");
         return NULL;
     }
-    char *path = cli_locate_model(options->name, &device, options->force, error);
+    char *path = cli_locate_model(options->name, options, &device, error);
     if (path != NULL && draft == NULL && options->draft.optional) {
         draft_path = cli_locate_draft(options->name);
     }

@@ -107,8 +107,12 @@ static char *resolve(const char *name, HubOptions options, Error *error) {
     return path;
 }
 
-char *cli_locate_model(const char *name, const Device *device, bool force, Error *error) {
-    return resolve(name, (HubOptions){.memory = device->memory, .force = force}, error);
+static HubOptions options_for(const ModelOptions *model, const Device *device) {
+    return (HubOptions){.device = device, .max_memory = model->max_memory, .force = model->force};
+}
+
+char *cli_locate_model(const char *name, const ModelOptions *model, const Device *device, Error *error) {
+    return resolve(name, options_for(model, device), error);
 }
 
 // Whoever names a file expects no download.
@@ -130,14 +134,37 @@ char *cli_locate_draft(const char *model) {
     return resolve_draft(model, false);
 }
 
-bool cli_pull(const char *name, const Device *device, bool force, bool with_draft, Error *error) {
-    char *path =
-        resolve(name, (HubOptions){.memory = device->memory, .force = force, .refresh = true}, error);
+bool cli_pull(const ModelOptions *model, Companions companions, Error *error) {
+    Device device;
+    if (!backend_find_device(model->backend, &device, error)) {
+        return false;
+    }
+    HubOptions options = options_for(model, &device);
+    options.refresh = true;
+    options.with_vision = companions.vision;
+    char *path = resolve(model->name, options, error);
     if (path == NULL) {
         return false;
     }
-    free(with_draft ? resolve_draft(name, true) : NULL);
+    free(!companions.no_draft ? resolve_draft(model->name, true) : NULL);
     printf("%s\n", path);
     free(path);
     return true;
+}
+
+bool cli_inspect(const ModelOptions *model, HubReport *report, Error *error) {
+    Device device;
+    if (!backend_find_device(model->backend, &device, error)) {
+        return false;
+    }
+    EngineOptions fit = {
+        .backend = model->backend,
+        .quant = model->quant,
+        .kv_format = model->kv_format,
+        .draft = model->draft,
+        .max_context = (int)model->max_context,
+        .max_memory = model->max_memory,
+    };
+    HubOptions options = options_for(model, &device);
+    return hub_inspect(model->name, &options, &fit, report, error);
 }

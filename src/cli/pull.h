@@ -1,18 +1,24 @@
 // Getting a model onto this disk, with a progress bar.
 #pragma once
 
-#include <stdbool.h>
-
-#include "backend/backend.h"
-#include "base/error.h"
+#include "cli/model_options.h"
+#include "hub/hub.h"
 
 // Turns a MODEL argument into a local path that the caller frees, downloading the model if it is not on disk.
-// Weights too large for `device` are not downloaded without `force`. Progress and warnings go to stderr.
-char *cli_locate_model(const char *name, const Device *device, bool force, Error *error);
+// The flags in `model` decide its variant, and whether it may be downloaded. Progress and warnings go to
+// stderr.
+char *cli_locate_model(const char *name, const ModelOptions *model, const Device *device, Error *error);
 
 // The same for the draft that was published for MODEL. NULL if none is known, or, with a notice, if it cannot
 // be had.
 char *cli_locate_draft(const char *model);
 
+typedef struct Companions {
+    bool no_draft;
+    bool vision;
+} Companions;
+
 // `dunlin pull`: both, but it also looks for newer revisions, and prints the model's path on stdout.
-bool cli_pull(const char *name, const Device *device, bool force, bool with_draft, Error *error);
+bool cli_pull(const ModelOptions *model, Companions companions, Error *error);
+
+bool cli_inspect(const ModelOptions *model, HubReport *report, Error *error);

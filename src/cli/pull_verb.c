@@ -5,22 +5,24 @@
 
 typedef struct PullOptions {
     ModelOptions model;
-    bool no_draft;
+    Companions companions;
 } PullOptions;
 
 static const Flag pull_flags[] = {
     {"--no-draft", NULL, "leave out the draft that was published for the model", flag_read_switch,
-     .offset = offsetof(PullOptions, no_draft)},
+     .offset = offsetof(PullOptions, companions.no_draft)},
+    {"--vision", NULL, "fetch a GGUF model's vision file too", flag_read_switch,
+     .offset = offsetof(PullOptions, companions.vision)},
+    {"--max-memory", "SIZE", "choose a short name's variant for this much memory", flag_read_size,
+     .offset = offsetof(PullOptions, model.max_memory), .minimum = 1, .maximum = 0x1p50},
     {0},
 };
 
 static bool pull(void *context, Operands *operands, Error *error) {
     PullOptions *pulling = context;
     ModelOptions *options = &pulling->model;
-    Device device;
     return model_take_name(options, operands, error) && operands_end(operands, error) &&
-           backend_find_device(options->backend, &device, error) &&
-           cli_pull(options->name, &device, options->force, !pulling->no_draft, error);
+           cli_pull(options, pulling->companions, error);
 }
 
 const Verb pull_verb = {

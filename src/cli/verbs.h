@@ -25,6 +25,7 @@ extern const Verb stop_verb;
 extern const Verb pull_verb;
 extern const Verb ls_verb;
 extern const Verb rm_verb;
+extern const Verb inspect_verb;
 extern const Verb bench_verb;
 extern const Verb cache_verb;
 extern const Verb doctor_verb;

@@ -16,6 +16,9 @@ enum {
     // What the program takes beside the model: its code, the requests, and pages on their way to the disk.
     PROGRAM_SIZE = 64 << 20,
     TOKENIZER_SIZE_PER_TOKEN = 128,
+    // About what loading adds to the weights: a step's activations, and padding.
+    HIDDEN_SIZES_PER_ROW = 20,
+    WEIGHTS_PER_PADDING = 32,
 };
 
 void logger_printf(const Logger *logger, const char *format, ...) {
@@ -272,6 +275,23 @@ bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) 
     return runtime->model != NULL && stretch_context(runtime, options, error) &&
            load_draft(runtime, options, error) && make_plan(runtime, options, error) &&
            create_stores(runtime, error);
+}
+
+bool runtime_foresee(Runtime *runtime, const EngineOptions *options, size_t draft_size, Error *error) {
+    ModelDescription *description = &runtime->description;
+    CheckpointOptions quantizing = {.quant = options->quant,
+                                    .memory = capped_device(runtime, options).memory};
+    size_t savings = checkpoint_savings(runtime->checkpoint, &quantizing);
+    description->weight_size -= savings < description->weight_size ? savings : 0;
+    if (!open_backend(runtime, options, error)) {
+        return false;
+    }
+    const StepLimits *limits = &runtime->backend->options.limits;
+    size_t floats = (size_t)limits->rows * (size_t)description->hidden_size * HIDDEN_SIZES_PER_ROW +
+                    (size_t)limits->outputs * (size_t)description->vocabulary;
+    runtime->backend->held_size += description->weight_size + floats * sizeof(float) +
+                                   description->weight_size / WEIGHTS_PER_PADDING + draft_size;
+    return make_plan(runtime, options, error);
 }
 
 void runtime_close(Runtime *runtime) {

@@ -33,6 +33,10 @@ bool runtime_open_files(Runtime *runtime, const char *path, const EngineOptions 
 bool runtime_load(Runtime *runtime, const EngineOptions *options, Error *error);
 void runtime_close(Runtime *runtime);
 
+// In place of both halves, for a runtime with its device, pool, checkpoint and description: about the plan
+// that they would come to. Nothing is quantized or loaded, and `draft_size` bytes stand for a draft.
+bool runtime_foresee(Runtime *runtime, const EngineOptions *options, size_t draft_size, Error *error);
+
 // Makes the plan, once `input` says what the model needs: this adds what the machine and the options allow.
 bool runtime_plan(Runtime *runtime, const EngineOptions *options, PlanInput input, Error *error);
 

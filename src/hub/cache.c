@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -36,6 +37,10 @@ void hub_cache_close(HubCache *cache) {
 
 char *hub_cache_blob_path(const HubCache *cache, const char *hash, Error *error) {
     return text_format(error, "%s/blobs/%s", cache->folder, hash);
+}
+
+char *hub_cache_partial_path(const HubCache *cache, const char *hash, Error *error) {
+    return text_format(error, "%s/blobs/%s.incomplete", cache->folder, hash);
 }
 
 char *hub_cache_file_path(const HubCache *cache, const char *commit, const char *file, Error *error) {
@@ -94,6 +99,16 @@ static int compare_paths(const void *first, const void *second) {
     return strcmp(((const RevisionFile *)first)->path, ((const RevisionFile *)second)->path);
 }
 
+bool revision_read_folder(const char *path, Revision *revision, Error *error) {
+    if (!folder_visit(path, read_entry, &(SnapshotWalk){revision, strlen(path) + 1}, error)) {
+        return false;
+    }
+    if (revision->count > 0) {
+        qsort(revision->files, revision->count, sizeof *revision->files, compare_paths);
+    }
+    return true;
+}
+
 static bool read_snapshot(void *context, const char *path, const char *name, Error *error) {
     Snapshots *snapshots = context;
     if (!is_hex(name, COMMIT_DIGITS)) {
@@ -107,13 +122,7 @@ static bool read_snapshot(void *context, const char *path, const char *name, Err
     Revision *revision = &items[snapshots->count++];
     *revision = (Revision){0};
     memcpy(revision->commit, name, sizeof revision->commit);
-    if (!folder_visit(path, read_entry, &(SnapshotWalk){revision, strlen(path) + 1}, error)) {
-        return false;
-    }
-    if (revision->count > 0) {
-        qsort(revision->files, revision->count, sizeof *revision->files, compare_paths);
-    }
-    return true;
+    return revision_read_folder(path, revision, error);
 }
 
 static int64_t newest_time(const Revision *revision) {
@@ -185,7 +194,7 @@ static bool is_in_snapshot(const HubCache *cache, const char *commit, const Revi
 
 bool hub_cache_holds(const HubCache *cache, const char *commit, const RevisionFile *file, uint64_t *partial) {
     Error ignored;
-    int64_t arrived = size_at(text_format(&ignored, "%s/blobs/%s.incomplete", cache->folder, file->hash));
+    int64_t arrived = size_at(hub_cache_partial_path(cache, file->hash, &ignored));
     *partial = arrived > 0 && (uint64_t)arrived <= file->size ? (uint64_t)arrived : 0;
     return is_in_snapshot(cache, commit, file) ||
            size_at(hub_cache_blob_path(cache, file->hash, &ignored)) == (int64_t)file->size;
@@ -205,8 +214,7 @@ uint64_t hub_cache_free_space(const HubCache *cache) {
 
 // ---- Writing
 
-// Takes NULL, after a failure.
-static bool create_parent(char *path, Error *error) {
+bool folder_create_parent(char *path, Error *error) {
     if (path == NULL) {
         return false;
     }
@@ -235,7 +243,7 @@ int hub_cache_lock(const HubCache *cache, const RevisionFile *file, const HubOpt
     char *blob = hub_cache_blob_path(cache, file->hash, error);
     char *path = text_format(error, "%s/%s.lock", cache->locks, file->hash);
     int descriptor = -1;
-    if (create_parent(blob, error) && create_parent(path, error)) {
+    if (folder_create_parent(blob, error) && folder_create_parent(path, error)) {
         descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
         if (descriptor >= 0) {
             wait_for_lock(descriptor, file, options);
@@ -258,7 +266,7 @@ bool hub_cache_link(const HubCache *cache, const char *commit, const RevisionFil
     }
     buffer_printf(&target, "../../blobs/%s", file->hash);
     char *path = hub_cache_file_path(cache, commit, file->path, error);
-    bool linked = buffer_check(&target, error) && create_parent(path, error);
+    bool linked = buffer_check(&target, error) && folder_create_parent(path, error);
     if (linked) {
         unlink(path); // whatever is there is broken
         linked = symlink(target.data, path) == 0 || errno == EEXIST ||
@@ -272,7 +280,51 @@ bool hub_cache_link(const HubCache *cache, const char *commit, const RevisionFil
 bool hub_cache_set_main(const HubCache *cache, const char *commit, Error *error) {
     char *path = text_format(error, "%s/refs/main", cache->folder);
     bool set = is_main(cache, commit) ||
-               (create_parent(path, error) && file_replace(path, commit, strlen(commit), 0644, error));
+               (folder_create_parent(path, error) && file_replace(path, commit, strlen(commit), 0644, error));
     free(path);
     return set;
+}
+
+// ---- Deleting
+
+static bool delete_entry(void *context, const char *path, const char *name, Error *error) {
+    (void)context;
+    (void)name;
+    return tree_delete(path, error);
+}
+
+bool tree_delete(const char *path, Error *error) {
+    struct stat status;
+    if (lstat(path, &status) != 0) {
+        return errno == ENOENT || error_from_errno(error, "%s", path);
+    }
+    if (S_ISDIR(status.st_mode) && !folder_visit(path, delete_entry, NULL, error)) {
+        return false;
+    }
+    return remove(path) == 0 || error_from_errno(error, "cannot delete %s", path);
+}
+
+// Takes over `path`, which may be NULL. A folder goes only if it is empty.
+static void remove_at(char *path) {
+    if (path != NULL) {
+        (void)remove(path);
+    }
+    free(path);
+}
+
+void hub_cache_discard(const HubCache *cache, const Revision *revision) {
+    Error ignored;
+    char *snapshots = text_format(&ignored, "%s/snapshots", cache->folder);
+    bool is_new = snapshots != NULL && !path_exists(snapshots);
+    free(snapshots);
+    for (const RevisionFile *file = revision->files; file < revision->files + revision->count; file++) {
+        int lock = file->role != FILE_UNUSED ? hub_cache_lock(cache, file, &(HubOptions){0}, &ignored) : -1;
+        if (lock >= 0) {
+            remove_at(hub_cache_partial_path(cache, file->hash, &ignored));
+            remove_at(is_new ? hub_cache_blob_path(cache, file->hash, &ignored) : NULL);
+            close(lock);
+        }
+    }
+    remove_at(text_format(&ignored, "%s/blobs", cache->folder));
+    (void)rmdir(cache->folder);
 }

@@ -8,7 +8,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "hub/preview.h"
 #include "hub/remote.h"
+
+enum {
+    FIRST_LOOK = 1 << 20
+};
 
 typedef struct Download {
     const Remote *remote;
@@ -19,6 +24,8 @@ typedef struct Download {
     int descriptor;
     EVP_MD_CTX *digest; // owned
     uint64_t size;      // of the partial file, all of which the digest has seen
+    uint64_t next_look; // if only the header is wanted: the size at which to see if it is whole; else 0
+    bool has_header;
 } Download;
 
 static void report(const Download *download) {
@@ -78,6 +85,10 @@ static bool read_earlier_bytes(Download *download, Error *error) {
     }
 }
 
+static bool holds_header(const Download *download) {
+    return preview_header_size(download->partial_path, text_ends_with(download->file->path, ".gguf")) > 0;
+}
+
 static bool store(void *context, uint64_t position, const char *bytes, size_t count, Error *error) {
     Download *download = context;
     // A server that knows no ranges sends the whole file again.
@@ -100,7 +111,12 @@ static bool store(void *context, uint64_t position, const char *bytes, size_t co
         count -= taken;
     }
     report(download);
-    return true;
+    if (download->next_look > 0 && download->size >= download->next_look &&
+        download->size < download->file->size) {
+        download->next_look = download->size + download->size / 4;
+        download->has_header = holds_header(download);
+    }
+    return !download->has_header;
 }
 
 // A try that gets further than any before it does not count as a failure.
@@ -164,7 +180,7 @@ static bool download_blob(Download *download, const char *blob, Error *error) {
 }
 
 bool remote_download(const Remote *remote, const char *commit, const RevisionFile *file, const char *blob,
-                     HubProgress *progress, Error *error) {
+                     bool header_only, HubProgress *progress, Error *error) {
     Download download = {
         .remote = remote,
         .file = file,
@@ -172,13 +188,16 @@ bool remote_download(const Remote *remote, const char *commit, const RevisionFil
         .url = remote_file_url(remote, commit, file->path, error),
         .partial_path = text_format(error, "%s.incomplete", blob),
         .digest = EVP_MD_CTX_new(),
+        .next_look = header_only ? FIRST_LOOK : 0,
     };
     progress->file = file->path;
-    bool whole =
-        download.url != NULL && download.partial_path != NULL && download_blob(&download, blob, error);
-    progress->done += download.size;
+    bool ready = download.url != NULL && download.partial_path != NULL;
+    download.has_header = ready && header_only && holds_header(&download);
+    bool whole = ready && !download.has_header && download_blob(&download, blob, error);
+    // The call that fetches the rest counts these bytes again.
+    progress->done += download.has_header ? 0 : download.size;
     EVP_MD_CTX_free(download.digest);
     free(download.partial_path);
     free(download.url);
-    return whole;
+    return whole || download.has_header;
 }

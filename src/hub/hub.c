@@ -3,13 +3,15 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
+#include <strings.h>
 
 #include "base/file.h"
-#include "hub/cache.h"
 #include "hub/environment.h"
-#include "hub/name.h"
-#include "hub/remote.h"
+#include "hub/fetch.h"
+#include "hub/neighbours.h"
+#include "hub/removal.h"
+#include "hub/settle.h"
 
 SizeText size_text(uint64_t bytes) {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
@@ -23,196 +25,196 @@ SizeText size_text(uint64_t bytes) {
     return size;
 }
 
-static void notify(const HubOptions *options, const Error *line) {
-    if (options->on_notice != NULL) {
-        options->on_notice(options->context, line->message);
-    }
-}
-
-// One revision on its way into the cache.
-typedef struct Pull {
-    const HubCache *cache;
-    Remote remote;
-    Revision revision;
-    HubProgress progress;
-} Pull;
-
-static bool check_memory(uint64_t weights, const HubOptions *options, Error *error) {
-    double share = options->memory > 0 ? (double)weights / (double)options->memory : 0;
-    if (share <= 0.75) {
-        return true;
-    }
-    Error line;
-    error_write(&line, ERROR_NONE,
-                "the weights take %s, %.0f%% of the %s of memory that the back end can use",
-                size_text(weights).text, share * 100, size_text(options->memory).text);
-    if (share > 0.9 && !options->force) {
-        return error_set(error, ERROR_MEMORY, "%.300s; choose a smaller model or variant, or add --force",
-                         line.message);
-    }
-    error_write_prefix(&line, "warning: %s",
-                       share < 1 ? "little room is left for a context" : "it may not load");
-    notify(options, &line);
-    return true;
-}
-
-// Totals what is missing, and checks that it will fit.
-static bool plan(Pull *pull, Error *error) {
-    uint64_t to_write = 0;
-    bool lacks_weights = false;
-    for (size_t index = 0; index < pull->revision.count; index++) {
-        const RevisionFile *file = &pull->revision.files[index];
-        uint64_t partial = 0;
-        if (file->role == FILE_UNUSED ||
-            hub_cache_holds(pull->cache, pull->revision.commit, file, &partial)) {
-            continue;
-        }
-        if (file->hash[0] == '\0') {
-            return http_explain_gate(pull->remote.http, error);
-        }
-        pull->progress.total += file->size;
-        to_write += file->size - partial;
-        lacks_weights |= file->role == FILE_WEIGHTS;
-    }
-    if (lacks_weights &&
-        !check_memory(revision_size(&pull->revision, FILE_WEIGHTS), pull->remote.options, error)) {
-        return false;
-    }
-    uint64_t space = hub_cache_free_space(pull->cache);
-    return to_write <= space ||
-           error_set(
-               error, ERROR_SYSTEM,
-               "it needs %s of disk, and %s is free for %.250s; make room, or point HF_HOME at a larger disk",
-               size_text(to_write).text, size_text(space).text, pull->cache->folder);
-}
-
-static bool fetch_blob(Pull *pull, const RevisionFile *file, Error *error) {
-    const char *commit = pull->revision.commit;
-    uint64_t partial = 0;
-    if (hub_cache_holds(pull->cache, commit, file, &partial)) {
-        return true;
-    }
-    int lock = hub_cache_lock(pull->cache, file, pull->remote.options, error);
-    if (lock < 0) {
-        return false;
-    }
-    bool fetched = hub_cache_holds(pull->cache, commit, file, &partial);
-    if (fetched) { // by the program that had the lock
-        pull->progress.done += file->size;
-    } else {
-        char *blob = hub_cache_blob_path(pull->cache, file->hash, error);
-        fetched = blob != NULL && remote_download(&pull->remote, commit, file, blob, &pull->progress, error);
-        free(blob);
-    }
-    close(lock);
-    return fetched;
-}
-
-static bool fetch_files(Pull *pull, FileRole role, Error *error) {
-    for (size_t index = 0; index < pull->revision.count; index++) {
-        const RevisionFile *file = &pull->revision.files[index];
-        if (file->role == role && !(fetch_blob(pull, file, error) &&
-                                    hub_cache_link(pull->cache, pull->revision.commit, file, error))) {
-            return error_prefix(error, "%s", file->path);
-        }
-    }
-    return true;
-}
-
-// The weights come last, so that a snapshot that has them all lacks nothing else.
-static bool pull_revision(Pull *pull, const char *variant, Error *error) {
-    return revision_choose(&pull->revision, variant, error) && plan(pull, error) &&
-           fetch_files(pull, FILE_SETTINGS, error) && fetch_files(pull, FILE_WEIGHTS, error) &&
-           hub_cache_set_main(pull->cache, pull->revision.commit, error);
-}
-
-// Sets `*path`, which the caller frees, only if some snapshot holds the whole model.
-static bool find_on_disk(const HubCache *cache, const char *variant, char **path, Error *error) {
-    Snapshots snapshots;
-    bool fine = hub_cache_read(cache, &snapshots, error);
-    for (size_t index = 0; fine && *path == NULL && index < snapshots.count; index++) {
-        Revision *revision = &snapshots.items[index];
-        Error ignored;
-        if (revision_choose(revision, variant, &ignored)) {
-            *path = hub_cache_file_path(cache, revision->commit, revision->entry, error);
-            fine = *path != NULL;
-        }
-    }
-    snapshots_free(&snapshots);
-    return fine;
-}
-
-// `*path` is the copy on disk or NULL, and becomes that of the hub's newest revision.
-static bool update(const HubCache *cache, const HubName *name, const HubOptions *options, char **path,
-                   Error *error) {
-    Pull pull = {.cache = cache, .remote = {http_open(error), name->repository, options}};
-    bool fine = pull.remote.http != NULL && remote_read_revision(&pull.remote, &pull.revision, error);
-    if (fine) {
-        free(*path);
-        pull.revision.is_draft = hub_name_is_draft(name->repository);
-        fine = pull_revision(&pull, name->variant, error);
-        *path = fine ? hub_cache_file_path(cache, pull.revision.commit, pull.revision.entry, error) : NULL;
-    } else if (*path != NULL) {
-        error_write_prefix(error, "keeping the copy on disk");
-        notify(options, error);
-    }
-    revision_free(&pull.revision);
-    http_close(pull.remote.http);
-    return *path != NULL;
-}
-
 static atomic_bool downloads_forbidden;
 
 void hub_forbid_downloads(void) {
     atomic_store(&downloads_forbidden, true);
 }
 
-static bool locate(const HubCache *cache, const HubName *name, const HubOptions *options, char **path,
-                   Error *error) {
-    if (!find_on_disk(cache, name->variant, path, error)) {
+// The error is for a model that is not on disk.
+static bool may_ask_hub(const HubOptions *options, Error *error) {
+    if (options->on_disk_only || atomic_load(&downloads_forbidden)) {
+        return error_set(error, ERROR_NOT_FOUND, "it is not on disk: `dunlin pull` fetches it");
+    }
+    return !environment_is_offline() ||
+           error_set(error, ERROR_NOT_FOUND, "it is not on disk, and HF_HUB_OFFLINE is set");
+}
+
+// ---- Names
+
+static void suggest_equivalent(const char *repository, Error *error) {
+    const ShortName *equivalent = short_name_equivalent(repository);
+    if (equivalent != NULL) {
+        Error cause = *error;
+        error_write(error, cause.kind, "%.340s; the equivalent download is %s (%s)", cause.message,
+                    equivalent->name, equivalent->repository);
+    }
+}
+
+static bool read_name(const char *text, const HubOptions *options, HubName *name, Error *error) {
+    if (!hub_name_parse(text, name, error)) {
         return false;
     }
-    if (options->on_disk_only || atomic_load(&downloads_forbidden)) {
-        return *path != NULL ||
-               error_set(error, ERROR_NOT_FOUND, "it is not on disk: `dunlin pull` fetches it");
+    settle_variant(name, options);
+    const char *last_word = strrchr(name->repository, '-');
+    if (last_word == NULL || strcasecmp(last_word, "-Splash") != 0 || options->force) {
+        return true;
     }
-    if (environment_is_offline()) {
-        return *path != NULL ||
-               error_set(error, ERROR_NOT_FOUND, "it is not on disk, and HF_HUB_OFFLINE is set");
+    error_write(error, ERROR_UNSUPPORTED, "%s is packed for Splash, and no other engine reads it",
+                name->repository);
+    suggest_equivalent(name->repository, error);
+    return false;
+}
+
+// ---- Resolving
+
+// `transformers` leaves out the files that say how an embedding model pools, and a wrong guess would go
+// unseen.
+static bool may_lack_modules(const char *path) {
+    Error ignored;
+    char *modules = text_format(&ignored, "%s/modules.json", path);
+    bool lacks = modules != NULL && path_is_folder(path) && !path_exists(modules);
+    free(modules);
+    Checkpoint *checkpoint = lacks ? checkpoint_open(path, NULL, &ignored) : NULL;
+    Recipe recipe;
+    lacks = checkpoint != NULL && recipe_read(checkpoint, &recipe, &ignored) && recipe.is_bert &&
+            recipe.purpose == PURPOSE_EMBED;
+    checkpoint_close(checkpoint);
+    return lacks;
+}
+
+static void report_outdated(const HubName *name, const HubOptions *options) {
+    Removal removal = {0};
+    NameText text = hub_name_text(name);
+    if (removal_plan(text.text, true, &removal, &(Error){0}) && removal.size > 0) {
+        hub_notify(options,
+                   "it has changed upstream; `dunlin rm --outdated %s` frees the %s of the old files",
+                   text.text, size_text(removal.size).text);
     }
-    return (*path != NULL && !options->refresh) || update(cache, name, options, path, error);
+    removal_free(&removal);
+}
+
+// Takes over `old`, the copy on disk or NULL. The caller frees the result, the path of the newest revision.
+static char *update(const HubName *name, const HubOptions *options, char *old, Error *error) {
+    Pull pull;
+    char *path = old;
+    if (pull_open(&pull, name, options, error)) {
+        if (old == NULL && name->short_name != NULL) {
+            hub_notify(options, "%s stands for %s here", name->short_name->name, hub_name_text(name).text);
+        }
+        path = pull_fetch(&pull, name->variant, error);
+        if (path != NULL && old != NULL && strcmp(path, old) != 0) {
+            report_outdated(name, options);
+        } else if (path == NULL && (error->kind == ERROR_UNSUPPORTED || pull.progress.total == 0)) {
+            suggest_equivalent(name->repository, error);
+        }
+        free(old);
+    } else if (old != NULL) {
+        hub_notify(options, "keeping the copy on disk: %s", error->message);
+    }
+    pull_close(&pull);
+    return path;
+}
+
+static char *locate(const HubName *name, const HubOptions *options, Error *error) {
+    char *path = NULL;
+    if (!settle_find_in_cache(name, &path, error)) {
+        return NULL;
+    }
+    char *copy = path == NULL && !(options->refresh && options->force) ? neighbours_find_copy(name) : NULL;
+    if (copy != NULL) {
+        if (options->refresh) {
+            hub_notify(options,
+                       "LM Studio has it already, and its copy will be used; --force downloads another");
+        }
+        return copy;
+    }
+    bool is_enough = path != NULL && !options->refresh && !may_lack_modules(path);
+    return is_enough || !may_ask_hub(options, error) ? path : update(name, options, path, error);
 }
 
 char *hub_resolve(const char *name, const HubOptions *options, Error *error) {
     if (path_exists(name)) {
         return text_format(error, "%s", name);
     }
+    if (neighbour_of(name) != NULL) {
+        return neighbours_resolve(name, error);
+    }
     HubName parsed;
-    if (!hub_name_parse(name, &parsed, error)) {
+    if (!read_name(name, options, &parsed, error)) {
         return NULL;
     }
-    HubCache cache;
-    char *path = NULL;
-    if (!hub_cache_open(&cache, parsed.repository, error) ||
-        !locate(&cache, &parsed, options, &path, error)) {
-        error_prefix(error, "%s", parsed.repository);
+    char *path = locate(&parsed, options, error);
+    if (path == NULL) {
+        error_write_prefix(error, "%s", parsed.repository);
     }
-    hub_cache_close(&cache);
     return path;
 }
 
 bool hub_is_on_disk(const char *name) {
-    if (path_exists(name)) {
-        return true;
-    }
-    Error ignored;
-    HubName parsed;
-    HubCache cache = {0};
-    char *path = NULL;
-    bool found = hub_name_parse(name, &parsed, &ignored) &&
-                 hub_cache_open(&cache, parsed.repository, &ignored) &&
-                 find_on_disk(&cache, parsed.variant, &path, &ignored) && path != NULL;
-    hub_cache_close(&cache);
+    char *path = hub_resolve(name, &(HubOptions){.on_disk_only = true}, &(Error){0});
+    bool found = path != NULL;
     free(path);
     return found;
+}
+
+// ---- Inspecting
+
+static void note_vision(const Revision *revision, HubReport *report) {
+    const RevisionFile *vision = revision_find_vision(revision);
+    (void)snprintf(report->vision, sizeof report->vision, "%s", vision != NULL ? vision->path : "");
+}
+
+static bool add_sibling(void *revision, const char *path, const char *name, Error *error) {
+    return !path_exists(path) || revision_add(revision, name, 0, error) != NULL;
+}
+
+static bool inspect_on_disk(const char *path, const EngineOptions *fit, HubReport *report, Error *error) {
+    (void)snprintf(report->path, sizeof report->path, "%s", path);
+    if (!inspect(path, fit, &report->inspection, error)) {
+        return error_prefix(error, "%s", path);
+    }
+    Error ignored;
+    Revision siblings = {.entry = path};
+    char *folder = text_format(&ignored, "%.*s.", (int)(path_name(path) - path), path);
+    if (folder != NULL && !path_is_folder(path) && !report->inspection.is_companion &&
+        folder_visit(folder, add_sibling, &siblings, &ignored)) {
+        note_vision(&siblings, report);
+    }
+    revision_free(&siblings);
+    free(folder);
+    return true;
+}
+
+static bool inspect_on_hub(const HubName *name, const HubOptions *options, const EngineOptions *fit,
+                           HubReport *report, Error *error) {
+    if (!may_ask_hub(options, error)) {
+        return false;
+    }
+    Pull pull;
+    bool inspected = pull_open(&pull, name, options, error) &&
+                     pull_inspect(&pull, name->variant, fit, &report->inspection, error);
+    note_vision(&pull.revision, report);
+    pull_close(&pull);
+    return inspected;
+}
+
+bool hub_inspect(const char *name, const HubOptions *options, const EngineOptions *fit, HubReport *report,
+                 Error *error) {
+    *report = (HubReport){0};
+    HubName parsed;
+    bool is_download = !path_exists(name) && neighbour_of(name) == NULL;
+    if (is_download && !read_name(name, options, &parsed, error)) {
+        return false;
+    }
+    (void)snprintf(report->download, sizeof report->download, "%s",
+                   is_download ? hub_name_text(&parsed).text : "");
+    HubOptions local = *options;
+    local.on_disk_only = true;
+    char *path = hub_resolve(name, &local, error);
+    bool inspected = path != NULL ? inspect_on_disk(path, fit, report, error)
+                                  : is_download && (inspect_on_hub(&parsed, options, fit, report, error) ||
+                                                    error_prefix(error, "%s", parsed.repository));
+    free(path);
+    return inspected;
 }

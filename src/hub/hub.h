@@ -1,6 +1,7 @@
 // From what a user calls a model to a path on this disk, by way of Hugging Face if need be.
 //
-// A name is a path (a GGUF file or a folder), OWNER/REPO[:VARIANT], or a short name such as qwen3.8:27b.
+// A name is a path (a GGUF file or a folder), OWNER/REPO[:VARIANT], a short name such as qwen3.8:27b,
+// or that of another program's model (hub/neighbours.h).
 // Downloads go to the Hugging Face cache, in its layout, so other programs and Dunlin share their files.
 #pragma once
 
@@ -8,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "hub/inspection.h"
 
 typedef struct HubProgress {
     const char *file; // borrowed for the call
@@ -19,10 +20,12 @@ typedef struct HubProgress {
 
 // Zeroed options download silently and check no memory.
 typedef struct HubOptions {
-    uint64_t memory;   // the bytes that the chosen back end can use, or 0 for no limit
-    bool force;        // download weights that do not fit that memory
-    bool refresh;      // ask the hub even if the model is already on disk
-    bool on_disk_only; // never ask it
+    const Device *device; // borrowed: where the model is to run; may be NULL
+    size_t max_memory;    // --max-memory, or 0
+    bool force;           // download a model that does not fit that memory, or that Dunlin cannot run
+    bool with_vision;     // fetch a GGUF model's vision file too
+    bool refresh;         // ask the hub even if the model is already on disk
+    bool on_disk_only;    // never ask it
 
     void *context;
     void (*on_progress)(void *context, const HubProgress *progress); // may be NULL
@@ -40,12 +43,28 @@ void hub_forbid_downloads(void);
 // Whether hub_resolve would have nothing to download.
 bool hub_is_on_disk(const char *name);
 
-// A model in the cache, whoever downloaded it.
+// What hub_inspect finds. A text is empty if there is no such thing.
+typedef struct HubReport {
+    Inspection inspection;
+    char download[400]; // what a name came to: OWNER/REPO[:VARIANT]
+    char path[4096];    // if it is on disk
+    char vision[256];   // the name of the file that lets it see
+} HubReport;
+
+// Inspects a model as it would be opened with `fit`. Of one that is not on disk, only the headers are
+// fetched.
+bool hub_inspect(const char *name, const HubOptions *options, const EngineOptions *fit, HubReport *report,
+                 Error *error);
+
+#define HUB_KEEPER "huggingface"
+
+// A model in the cache, whoever downloaded it, or in another program's folder.
 typedef struct HubModel {
-    char *name;    // owned; OWNER/REPO[:VARIANT], as hub_resolve takes it
-    char *path;    // owned; NULL for what interrupted downloads have left in a repository
-    uint64_t size; // of the files that Dunlin reads
-    int64_t time;  // when the newest of them was written, in Unix seconds
+    char *name;         // owned; as hub_resolve takes it
+    char *path;         // owned; NULL for what interrupted downloads have left in a repository
+    uint64_t size;      // of the files that Dunlin reads
+    int64_t time;       // when the newest of them was written, in Unix seconds
+    const char *keeper; // static: HUB_KEEPER, "lmstudio" or "ollama"
 } HubModel;
 
 // A zeroed list is empty.
@@ -57,9 +76,6 @@ typedef struct HubModels {
 // The caller frees `models`, after a failure too.
 bool hub_list(HubModels *models, Error *error);
 void hub_models_free(HubModels *models);
-
-// Deletes a variant's files from every revision, or the whole repository if the name has no variant.
-bool hub_remove(const char *name, uint64_t *freed, Error *error);
 
 typedef struct SizeText {
     char text[16];

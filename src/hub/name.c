@@ -9,47 +9,33 @@
 #include "base/numbers.h"
 #include "base/suggestion.h"
 
-static const struct {
-    const char *name;
-    const char *meaning;
-} short_names[] = {
-    {"qwen3.8:27b", "lmstudio-community/Qwen3.8-27B-GGUF:Q4_K_M"},
-    {"qwen3.6:27b", "unsloth/Qwen3.6-27B-GGUF:Q4_K_M"},
-    {"qwen3.5:9b", "unsloth/Qwen3.5-9B-GGUF:Q4_K_M"},
-    {"qwen3.5:4b", "unsloth/Qwen3.5-4B-GGUF:Q4_K_M"},
-    {"qwen3.5:2b", "unsloth/Qwen3.5-2B-GGUF:Q4_K_M"},
-    {"qwen3.5:0.8b", "unsloth/Qwen3.5-0.8B-GGUF:Q4_K_M"},
-    {"smollm2:1.7b", "HuggingFaceTB/SmolLM2-1.7B-Instruct"},
-    {"smollm2:360m", "HuggingFaceTB/SmolLM2-360M-Instruct"},
-    {"smollm2:135m", "HuggingFaceTB/SmolLM2-135M-Instruct"},
-};
-
 const char *hub_short_name(size_t index) {
-    return index < COUNT_OF(short_names) ? short_names[index].name : NULL;
+    const ShortName *entry = short_name_at(index);
+    return entry != NULL ? entry->name : NULL;
 }
 
-static const char *expand_short_name(const char *text, Error *error) {
+static bool expand_short_name(const char *text, HubName *name, Error *error) {
+    const ShortName *entry = short_name_find(text);
+    const char *variant = entry != NULL ? text_after(text + strlen(entry->name), ":") : "";
+    if (entry != NULL && strlen(variant) < sizeof name->variant) {
+        bool is_sole = variant[0] == '\0' && entry->variants[1].name == NULL;
+        (void)snprintf(name->repository, sizeof name->repository, "%s", entry->repository);
+        (void)snprintf(name->variant, sizeof name->variant, "%s",
+                       is_sole ? entry->variants[0].name : variant);
+        name->short_name = entry;
+        return true;
+    }
     Buffer known = {0};
-    const char *meaning = NULL;
     Suggestion suggestion = {.typed = text};
-    for (size_t index = 0; index < COUNT_OF(short_names); index++) {
-        if (strcasecmp(text, short_names[index].name) == 0) {
-            meaning = short_names[index].meaning;
-        }
-        suggestion_consider(&suggestion, short_names[index].name);
-        buffer_printf(&known, "%s%s", index > 0 ? ", " : "", short_names[index].name);
+    for (size_t index = 0; (entry = short_name_at(index)) != NULL; index++) {
+        suggestion_consider(&suggestion, entry->name);
+        buffer_printf(&known, "%s%s", index > 0 ? ", " : "", entry->name);
     }
-    if (meaning == NULL) {
-        error_set(error, ERROR_NOT_FOUND,
-                  "%.100s: no such file, folder or short name; give OWNER/REPO or one of %s%s", text,
-                  buffer_text(&known), suggestion_phrase(suggestion.best).text);
-    }
+    error_set(error, ERROR_NOT_FOUND,
+              "%.100s: no such file, folder or short name; give OWNER/REPO or one of %s%s", text,
+              buffer_text(&known), suggestion_phrase(suggestion.best).text);
     buffer_free(&known);
-    return meaning;
-}
-
-static const char *skip_prefix(const char *text, const char *prefix) {
-    return text_starts_with(text, prefix) ? text + strlen(prefix) : text;
+    return false;
 }
 
 // The length of the owner's or repository's name that begins `text`, or 0.
@@ -63,14 +49,11 @@ static size_t part_length(const char *text) {
 }
 
 bool hub_name_parse(const char *text, HubName *name, Error *error) {
-    const char *full = text;
+    name->short_name = NULL;
     if (strchr(text, '/') == NULL && !text_ends_with(text, ".gguf")) {
-        full = expand_short_name(text, error);
-        if (full == NULL) {
-            return false;
-        }
+        return expand_short_name(text, name, error);
     }
-    full = skip_prefix(skip_prefix(skip_prefix(full, "https://"), "huggingface.co/"), "hf.co/");
+    const char *full = text_after(text_after(text_after(text, "https://"), "huggingface.co/"), "hf.co/");
     size_t owner = part_length(full);
     size_t repository = owner > 0 && full[owner] == '/' ? part_length(full + owner + 1) : 0;
     const char *rest = repository > 0 ? full + owner + 1 + repository : full;
@@ -83,6 +66,13 @@ bool hub_name_parse(const char *text, HubName *name, Error *error) {
     (void)snprintf(name->repository, sizeof name->repository, "%.*s", (int)(rest - full), full);
     (void)snprintf(name->variant, sizeof name->variant, "%s", has_variant ? rest + 1 : "");
     return true;
+}
+
+NameText hub_name_text(const HubName *name) {
+    NameText text;
+    (void)snprintf(text.text, sizeof text.text, "%s%s%s", name->repository,
+                   name->variant[0] != '\0' ? ":" : "", name->variant);
+    return text;
 }
 
 // ---- Drafts ----

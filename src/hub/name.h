@@ -4,14 +4,23 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "hub/short_names.h"
 
 typedef struct HubName {
-    char repository[200]; // OWNER/REPO, checked to be safe in a URL and in a path
-    char variant[200];    // empty if none was named
+    char repository[200];        // OWNER/REPO, checked to be safe in a URL and in a path
+    char variant[200];           // empty if none was named
+    const ShortName *short_name; // NULL unless it was one
 } HubName;
 
-// Takes OWNER/REPO[:VARIANT], the same after the hub's address, or a short name.
+// Takes OWNER/REPO[:VARIANT], the same after the hub's address, or SHORT-NAME[:VARIANT].
 bool hub_name_parse(const char *text, HubName *name, Error *error);
+
+typedef struct NameText {
+    char text[400];
+} NameText;
+
+// OWNER/REPO[:VARIANT]
+NameText hub_name_text(const HubName *name);
 
 // Whether a repository is that of a DFlash draft.
 bool hub_name_is_draft(const char *repository);

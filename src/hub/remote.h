@@ -19,5 +19,6 @@ char *remote_file_url(const Remote *remote, const char *commit, const char *path
 
 // Makes `blob` hold the file, going on from what BLOB.incomplete has. The blob gets its name only once its
 // hash is right. The caller holds the blob's lock. Adds the file to `progress`.
+// With `header_only`, a large file of weights may be left incomplete once its header has arrived.
 bool remote_download(const Remote *remote, const char *commit, const RevisionFile *file, const char *blob,
-                     HubProgress *progress, Error *error);
+                     bool header_only, HubProgress *progress, Error *error);

@@ -318,3 +318,22 @@ bool revision_choose(Revision *revision, const char *variant, Error *error) {
     return has_safetensors && variant[0] == '\0' ? choose_safetensors(revision, error)
                                                  : choose_gguf(revision, variant, error);
 }
+
+char *revision_entry_path(const Revision *revision, const char *folder, Error *error) {
+    return revision->entry != NULL ? text_format(error, "%s/%s", folder, revision->entry)
+                                   : text_format(error, "%s", folder);
+}
+
+RevisionFile *revision_find_vision(const Revision *revision) {
+    static const char *const TYPES[] = {"BF16", "F16", ""};
+    for (size_t type = 0; revision->entry != NULL && type < COUNT_OF(TYPES); type++) {
+        for (RevisionFile *file = revision->files; file < revision->files + revision->count; file++) {
+            const char *name = path_name(file->path);
+            if (file->role != FILE_WEIGHTS && text_ends_with(name, ".gguf") &&
+                strcasestr(name, "mmproj") != NULL && strcasestr(name, TYPES[type]) != NULL) {
+                return file;
+            }
+        }
+    }
+    return NULL;
+}

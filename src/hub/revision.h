@@ -19,6 +19,7 @@ typedef enum FileRole {
     FILE_UNUSED,
     FILE_SETTINGS, // configuration, tokenizer, template
     FILE_WEIGHTS,
+    FILE_VISION, // what lets a GGUF model see
 } FileRole;
 
 typedef struct RevisionFile {
@@ -50,6 +51,12 @@ void revision_free(Revision *revision);
 // Gives each file its role. Fails unless every file that the model needs is there.
 // Without a variant: the safetensors if there are any, and else the usual 4-bit GGUF.
 bool revision_choose(Revision *revision, const char *variant, Error *error);
+
+// After revision_choose: the path of the model in a folder that holds these files. The caller frees it.
+char *revision_entry_path(const Revision *revision, const char *folder, Error *error);
+
+// After revision_choose: the best vision file for a GGUF model, borrowed; or NULL.
+RevisionFile *revision_find_vision(const Revision *revision);
 
 // Marks the parts of a GGUF variant that are there, be they all or not.
 bool revision_mark_variant(Revision *revision, const char *variant, Error *error);

@@ -66,7 +66,7 @@ static Engine *open_engine(const char *name, const DunlinOptions *options, Error
         return NULL;
     }
     settings.device = &device;
-    HubOptions hub = {.memory = device.memory};
+    HubOptions hub = {.device = &device, .max_memory = options->max_memory};
     char *draft = options->draft != NULL ? hub_resolve(options->draft, &hub, error) : NULL;
     char *path = draft != NULL || options->draft == NULL ? hub_resolve(name, &hub, error) : NULL;
     settings.draft.model = draft;

@@ -75,21 +75,37 @@ static bool read_files(Checkpoint *checkpoint, const char *path, Error *error) {
     return checkpoint->metadata != NULL;
 }
 
-static bool quantize(Checkpoint *checkpoint, const CheckpointOptions *options, Error *error) {
-    bool has_head = false;
+static bool is_quantized(const Tensor *tensor) {
+    return weight_format(tensor->weights.type)->code_bits > 0;
+}
+
+static bool has_any(const Checkpoint *checkpoint, bool (*test)(const Tensor *tensor)) {
     for (int index = 0; index < checkpoint_tensor_count(checkpoint); index++) {
-        const Tensor *tensor = checkpoint_tensor(checkpoint, index);
-        has_head |= mix_is_head(tensor);
-        if (weight_format(tensor->weights.type)->code_bits > 0) {
-            if (options->quant != QUANT_AUTO) {
-                error_set(&checkpoint->notice, ERROR_NONE, "%s is quantized already, so it runs as it is",
-                          checkpoint->path);
-            }
+        if (test(checkpoint_tensor(checkpoint, index))) {
             return true;
         }
     }
-    return quantized_copy_apply(&checkpoint->set, checkpoint->path, options, !has_head, &checkpoint->notice,
-                                error);
+    return false;
+}
+
+static bool quantize(Checkpoint *checkpoint, const CheckpointOptions *options, Error *error) {
+    if (!has_any(checkpoint, is_quantized)) {
+        return quantized_copy_apply(&checkpoint->set, checkpoint->path, options,
+                                    !has_any(checkpoint, mix_is_head), &checkpoint->notice, error);
+    }
+    if (options->quant != QUANT_AUTO) {
+        error_set(&checkpoint->notice, ERROR_NONE, "%s is quantized already, so it runs as it is",
+                  checkpoint->path);
+    }
+    return true;
+}
+
+size_t checkpoint_savings(const Checkpoint *checkpoint, const CheckpointOptions *options) {
+    if (options->quant == QUANT_NONE || has_any(checkpoint, is_quantized)) {
+        return 0;
+    }
+    return checkpoint_size(checkpoint) -
+           quantized_copy_size(&checkpoint->set, options, !has_any(checkpoint, mix_is_head));
 }
 
 bool checkpoint_quantize(Checkpoint *checkpoint, const CheckpointOptions *options, Error *error) {

@@ -59,6 +59,9 @@ Checkpoint *checkpoint_open(const char *path, const CheckpointOptions *options, 
 // Call it at most once. Copies of Weights made earlier go on showing the source. Errors name the file.
 bool checkpoint_quantize(Checkpoint *checkpoint, const CheckpointOptions *options, Error *error);
 
+// The bytes that checkpoint_quantize would save.
+size_t checkpoint_savings(const Checkpoint *checkpoint, const CheckpointOptions *options);
+
 // Takes NULL.
 void checkpoint_close(Checkpoint *checkpoint);
 

@@ -161,6 +161,23 @@ Metadata *gguf_parse(MappedFile file, TensorSet *set, Error *error) {
     return metadata;
 }
 
+bool gguf_skip_header(Cursor *cursor) {
+    Error ignored;
+    if (!read_version((MappedFile){cursor->at, cursor->left}, cursor, &ignored)) {
+        return false;
+    }
+    uint64_t tensor_count = cursor_unsigned(cursor, 8);
+    Metadata *metadata = metadata_read(cursor, cursor_unsigned(cursor, 8), &ignored);
+    bool has_keys = metadata != NULL;
+    metadata_free(metadata);
+    for (; has_keys && tensor_count > 0 && !cursor->overrun; tensor_count--) {
+        cursor_string(cursor);
+        cursor_take(cursor, cursor_unsigned(cursor, 4), 8); // its shape
+        cursor_take(cursor, 1, 4 + 8);                      // its type and offset
+    }
+    return has_keys && !cursor->overrun;
+}
+
 // ---- Split files: NAME-00001-of-00003.gguf and so on. The first part holds the metadata. ----
 
 #define PART_FORMAT "-%05d-of-%05d.gguf"

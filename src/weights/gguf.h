@@ -44,3 +44,7 @@ Metadata *gguf_parse(MappedFile file, TensorSet *set, Error *error);
 // Maps a file, or all the parts of a split one, into `set` and finishes it. The caller owns the result, which
 // borrows from the set. Errors name the file.
 Metadata *gguf_read(const char *path, TensorSet *set, Error *error);
+
+// Moves from the start of a file to the end of its list of tensors. If that fails, `overrun` says whether
+// more bytes might help.
+bool gguf_skip_header(Cursor *cursor);

@@ -50,7 +50,7 @@ static void choose_types(Plan *plan, Quant quant, bool is_tied) {
         Weights after = tensor->weights;
         after.type = mix_choose(tensor, quant, is_tied);
         plan->size += weights_size(&after);
-        if (after.type != tensor->weights.type) {
+        if (plan->items != NULL && after.type != tensor->weights.type) {
             plan->items[plan->count++] = (Item){.source = tensor, .type = after.type};
         }
     }
@@ -237,16 +237,26 @@ static bool carry_out(Plan *plan, const char *path, const CheckpointOptions *opt
     return make_copy(plan, options, NULL, &image, error) && use_copy(plan, image, false, error);
 }
 
+static void choose_quant(Plan *plan, const CheckpointOptions *options, bool is_tied) {
+    choose_types(plan, options->quant == QUANT_Q4 ? QUANT_Q4 : QUANT_Q8, is_tied);
+    if (options->quant == QUANT_AUTO && options->memory > 0 && plan->size > options->memory / 4 * 3) {
+        choose_types(plan, QUANT_Q4, is_tied);
+    }
+}
+
+size_t quantized_copy_size(const TensorSet *set, const CheckpointOptions *options, bool is_tied) {
+    Plan plan = {.set = (TensorSet *)set};
+    choose_quant(&plan, options, is_tied);
+    return plan.size;
+}
+
 bool quantized_copy_apply(TensorSet *set, const char *path, const CheckpointOptions *options, bool is_tied,
                           Error *notice, Error *error) {
     Plan plan = {.set = set, .items = memory_allocate((size_t)tensor_set_count(set), sizeof(Item), error)};
     if (plan.items == NULL) {
         return false;
     }
-    choose_types(&plan, options->quant == QUANT_Q4 ? QUANT_Q4 : QUANT_Q8, is_tied);
-    if (options->quant == QUANT_AUTO && options->memory > 0 && plan.size > options->memory / 4 * 3) {
-        choose_types(&plan, QUANT_Q4, is_tied);
-    }
+    choose_quant(&plan, options, is_tied);
     bool applied = plan.count == 0 || carry_out(&plan, path, options, notice, error);
     free(plan.source_path);
     free(plan.items);

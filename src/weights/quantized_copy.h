@@ -8,3 +8,6 @@
 // one. The copy's bytes join the set. `notice` gets a line if the user should know something.
 bool quantized_copy_apply(TensorSet *set, const char *path, const CheckpointOptions *options, bool is_tied,
                           Error *notice, Error *error);
+
+// The bytes of all tensors, were that done.
+size_t quantized_copy_size(const TensorSet *set, const CheckpointOptions *options, bool is_tied);

@@ -3,11 +3,15 @@
 import hashlib
 import json
 import ssl
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+NAME = "owner/model"
 PAGE_SIZE = 4
 
 
@@ -126,6 +130,11 @@ class MockHub(ThreadingHTTPServer):
             self.socket = context.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
+    def handle_error(self, request, client_address):
+        """A client may leave in the middle of a file."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
     def __exit__(self, *exception):
         self.released.set()
         self.shutdown()
@@ -134,3 +143,43 @@ class MockHub(ThreadingHTTPServer):
     def offsets(self, path):
         """Where each request for a file began."""
         return [request.offset for request in self.requests if unquote(request.target).endswith(f"/{path}")]
+
+
+class User:
+    """Runs Dunlin with a home of its own, and with no hub but the mock."""
+
+    def __init__(self, dunlin, home, hub):
+        self.dunlin = dunlin
+        self.home = home
+        self.folder = home / ".cache" / "huggingface" / "hub" / "models--owner--model"
+        self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.url}
+
+    def start(self, *words, stderr=subprocess.PIPE, **variables):
+        return subprocess.Popen(
+            [self.dunlin, *words],
+            env=self.environment | variables,
+            cwd=self.home,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+        )
+
+    def run(self, *words, status=0, **variables):
+        with self.start(*words, **variables) as process:
+            try:
+                output, self.errors = process.communicate(timeout=60)
+            finally:
+                process.kill()
+        assert process.returncode == status, self.errors
+        return output
+
+    def pull(self, name=NAME, *flags, **variables):
+        return Path(self.run("pull", name, "--backend", "cpu", *flags, **variables).strip())
+
+    def refusal(self, name=NAME, *flags, **variables):
+        assert self.run("pull", name, "--backend", "cpu", *flags, status=1, **variables) == ""
+        return self.errors.splitlines()[-1]
+
+    def names(self):
+        return [model["name"] for model in json.loads(self.run("ls", "--json"))]

@@ -12,53 +12,12 @@ import time
 from pathlib import Path
 
 import pytest
-from mock_hub import MockHub, Repository
+from mock_hub import NAME, MockHub, Repository, User
 
-NAME = "owner/model"
 WEIGHTS = random.Random(1).randbytes(1_000_000)
 SETTINGS = {"config.json": b"{}", "tokenizer.json": b"{ }", "tokenizer_config.json": b"{  }"}
 FOLDER = SETTINGS | {"model.safetensors": WEIGHTS}
 INDEX = "model.safetensors.index.json"
-
-
-class User:
-    """Runs Dunlin with a home of its own, and with no hub but the mock."""
-
-    def __init__(self, dunlin, home, hub):
-        self.dunlin = dunlin
-        self.home = home
-        self.folder = home / ".cache" / "huggingface" / "hub" / "models--owner--model"
-        self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.url}
-
-    def start(self, *words, stderr=subprocess.PIPE, **variables):
-        return subprocess.Popen(
-            [self.dunlin, *words],
-            env=self.environment | variables,
-            cwd=self.home,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            text=True,
-        )
-
-    def run(self, *words, status=0, **variables):
-        with self.start(*words, **variables) as process:
-            try:
-                output, self.errors = process.communicate(timeout=60)
-            finally:
-                process.kill()
-        assert process.returncode == status, self.errors
-        return output
-
-    def pull(self, name=NAME, *flags, **variables):
-        return Path(self.run("pull", name, "--backend", "cpu", *flags, **variables).strip())
-
-    def refusal(self, name=NAME, *flags, **variables):
-        assert self.run("pull", name, "--backend", "cpu", *flags, status=1, **variables) == ""
-        return self.errors.splitlines()[-1]
-
-    def names(self):
-        return [model["name"] for model in json.loads(self.run("ls", "--json"))]
 
 
 @pytest.fixture
@@ -150,7 +109,7 @@ def test_a_lost_or_cut_blob_is_fetched_again(user, repo):
 
 def test_a_terminal_gets_a_bar(user):
     ours, theirs = pty.openpty()
-    with user.start("pull", NAME, stderr=theirs) as process:
+    with user.start("pull", NAME, "--force", stderr=theirs) as process:
         os.close(theirs)
         shown = b""
         with contextlib.suppress(OSError):  # how Linux reports the end of a terminal
@@ -470,16 +429,16 @@ def test_listing_and_deleting(user, repo):
     assert (first["path"], first["size"]) == (str(path), sum(map(len, FOLDER.values())))
     assert re.search(rf"^{NAME} +1.0 MB  \d{{4}}-", user.run("ls"), re.MULTILINE)
 
-    user.run("rm", f"{NAME}:Q4_K_M", f"{NAME}:F16")
+    user.run("rm", "--yes", f"{NAME}:Q4_K_M", f"{NAME}:F16")
     assert user.names() == [NAME, f"{NAME}:Q5_0", f"{NAME}:UD-Q4_K_M"]
     assert not (user.folder / "blobs" / repo.blob("m-Q4_K_M.gguf")).exists()
-    user.run("rm", f"{NAME}:Q8_0", status=1)
-    user.run("rm", str(path), status=1)
+    user.run("rm", "--yes", f"{NAME}:Q8_0", status=1)
+    user.run("rm", "--yes", str(path), status=1)
 
     (user.home / "mine").mkdir()
     (user.home / "mine" / "notes").write_text("keep")
     (path / "link").symlink_to(user.home / "mine")
-    assert "1.0 MB" in user.run("rm", NAME)
+    assert "1.0 MB" in user.run("rm", "--yes", NAME)
     assert not user.folder.exists()
     assert contents(user.home / "mine") == {"notes": b"keep"}
-    user.run("rm", NAME, status=1)
+    user.run("rm", "--yes", NAME, status=1)

@@ -39,7 +39,7 @@ def test_both_clients_share_one_cache(dunlin, tmp_path):
     assert pull(dunlin, SMOLLM, HF_HUB_CACHE=tmp_path) == folder
     with blob.open("rb") as file:
         assert hashlib.file_digest(file, "sha256").hexdigest() == blob.name
-    assert run(dunlin, "rm", SMOLLM, HF_HUB_CACHE=tmp_path).returncode == 0
+    assert run(dunlin, "rm", "--yes", SMOLLM, HF_HUB_CACHE=tmp_path).returncode == 0
 
 
 def test_what_the_other_client_fetched_is_used_offline(dunlin):

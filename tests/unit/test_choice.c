@@ -1,5 +1,6 @@
 #include "support/testing.h"
 
+#include "base/numbers.h"
 #include "hub/choice.h"
 #include "hub/name.h"
 
@@ -11,9 +12,9 @@ static void the_best_model_that_leaves_an_agents_context_is_chosen(void **state)
         const char *name;
     } CASES[] = {
         {BACKEND_CUDA, 80, "qwen3.8:27b"}, {BACKEND_CUDA, 23, "qwen3.8:27b"},
-        {BACKEND_CUDA, 16, "qwen3.5:9b"},  {BACKEND_CUDA, 8, "qwen3.5:4b"},
-        {BACKEND_CPU, 32, "qwen3.8:27b"},  {BACKEND_CPU, 16, "qwen3.5:9b"},
-        {BACKEND_CPU, 8, "qwen3.5:2b"},
+        {BACKEND_CUDA, 16, "qwen3.8:27b"}, {BACKEND_CUDA, 12, "qwen3.5:9b"},
+        {BACKEND_CUDA, 8, "qwen3.5:4b"},   {BACKEND_CPU, 32, "qwen3.8:27b"},
+        {BACKEND_CPU, 16, "qwen3.5:9b"},   {BACKEND_CPU, 8, "qwen3.5:2b"},
     };
     for (size_t index = 0; index < sizeof CASES / sizeof *CASES; index++) {
         Choice choice;
@@ -23,6 +24,55 @@ static void the_best_model_that_leaves_an_agents_context_is_chosen(void **state)
         assert_true(choice.context >= CHOICE_CONTEXT);
     }
     assert_false(choice_best(&(Device){.kind = BACKEND_CPU, .memory = 1 << 30}, 0, &(Choice){0}));
+}
+
+static void a_short_name_takes_the_best_variant_that_leaves_that_context(void **state) {
+    (void)state;
+    static const BackendKind KINDS[] = {BACKEND_CUDA, BACKEND_METAL, BACKEND_CPU};
+    static const struct {
+        const char *name;
+        size_t gibibytes;
+        const char *variants[3]; // for each kind
+    } CASES[] = {
+        {"qwen3.8:27b", 16, {"UD-Q2_K_XL", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
+        {"qwen3.8:27b", 24, {"UD-Q4_K_M", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
+        {"qwen3.8:27b", 36, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
+        {"qwen3.8:27b", 48, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
+        {"qwen3.8:27b", 96, {"Q8_0", "Q8_0", "UD-Q4_K_M"}},
+        {"qwen3.6:35b-a3b", 16, {"UD-IQ3_XXS", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
+        {"qwen3.6:35b-a3b", 24, {"UD-Q4_K_M", "UD-Q3_K_M", "UD-Q3_K_M"}},
+        {"qwen3.6:35b-a3b", 36, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
+        {"qwen3.6:35b-a3b", 48, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
+        {"qwen3.6:35b-a3b", 96, {"UD-Q5_K_M", "UD-Q5_K_M", "UD-Q4_K_M"}},
+    };
+    for (size_t index = 0; index < COUNT_OF(CASES); index++) {
+        const ShortName *model = short_name_find(CASES[index].name);
+        for (size_t kind = 0; kind < COUNT_OF(KINDS); kind++) {
+            Device device = {.kind = KINDS[kind], .memory = CASES[index].gibibytes << 30};
+            Choice choice = choice_of_variant(model, &device, 0);
+            assert_string_equal(choice.variant, CASES[index].variants[kind]);
+            // Only the smallest may leave less.
+            assert_true(choice.context >= CHOICE_CONTEXT || strcmp(choice.variant, "UD-Q2_K_XL") == 0);
+        }
+    }
+    Device large = {.kind = BACKEND_CUDA, .memory = (size_t)96 << 30};
+    assert_string_equal(choice_of_variant(short_name_find("qwen3.8:27b"), &large, (size_t)20 << 30).variant,
+                        "UD-IQ4_XS");
+}
+
+static void every_table_entry_is_in_order(void **state) {
+    (void)state;
+    const ShortName *model = NULL;
+    for (size_t index = 0; (model = short_name_at(index)) != NULL; index++) {
+        Error error = {0};
+        assert_ptr_equal(short_name_find(model->name), model);
+        assert_succeeds(hub_name_parse(model->repository, &(HubName){0}, &error), &error);
+        assert_null(model->variants[MOST_VARIANTS - 1].name);
+        assert_true(model->appetite.context > 0 || (model->variants[1].name == NULL && !model->for_agents));
+        for (const Variant *variant = model->variants + 1; variant->name != NULL; variant++) {
+            assert_in_range(variant->megabytes, 1, variant[-1].megabytes - 1);
+        }
+    }
 }
 
 static void every_choice_is_a_short_name(void **state) {
@@ -40,6 +90,8 @@ static void every_choice_is_a_short_name(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_best_model_that_leaves_an_agents_context_is_chosen),
+        cmocka_unit_test(a_short_name_takes_the_best_variant_that_leaves_that_context),
+        cmocka_unit_test(every_table_entry_is_in_order),
         cmocka_unit_test(every_choice_is_a_short_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -236,7 +236,7 @@ bool background_connect(const Wish *wish, Connection *connection, Error *error) 
         return false;
     }
     // Here and not in the server, so that the download has a progress bar and Ctrl-C ends it.
-    char *path = cli_locate_model(wish->model->name, &device, wish->model->force, error);
+    char *path = cli_locate_model(wish->model->name, wish->model, &device, error);
     char *program = path != NULL ? path_of_program(error) : NULL;
     Search search = {
         .need = {.wish = wish, .path = path, .program = program, .key = connection->key.text},

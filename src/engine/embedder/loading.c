@@ -13,6 +13,11 @@ enum {
 // Vectors get stored and compared for years, so --quant auto leaves a model alone that is this small.
 static const size_t SMALL_MODEL_SIZE = (size_t)2 << 30;
 
+static Quant choose_quant(const Checkpoint *checkpoint, const EngineOptions *options) {
+    bool is_small = checkpoint_size(checkpoint) < SMALL_MODEL_SIZE;
+    return options->quant == QUANT_AUTO && is_small ? QUANT_NONE : options->quant;
+}
+
 bool embedder_open_files(Runtime *runtime, const EngineOptions *options, CheckpointOptions quantizing,
                          Error *error) {
     Checkpoint *checkpoint = runtime->checkpoint;
@@ -29,9 +34,7 @@ bool embedder_open_files(Runtime *runtime, const EngineOptions *options, Checkpo
                          embeds ? "an embedding model" : "a reranker",
                          embeds ? "/v1/embeddings" : "/v1/rerank");
     }
-    if (quantizing.quant == QUANT_AUTO && checkpoint_size(checkpoint) < SMALL_MODEL_SIZE) {
-        quantizing.quant = QUANT_NONE;
-    }
+    quantizing.quant = choose_quant(checkpoint, options);
     return checkpoint_quantize(checkpoint, &quantizing, error);
 }
 
@@ -60,10 +63,9 @@ static bool open_backend(Runtime *runtime, const EngineOptions *options, Error *
     return runtime->backend != NULL;
 }
 
-static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *error) {
+static bool make_plan(Runtime *runtime, const EngineOptions *options, size_t weights, Error *error) {
     Backend *backend = runtime->backend;
     const StepLimits *limits = &backend->options.limits;
-    size_t weights = checkpoint_size(runtime->checkpoint);
     size_t page_size = encoder_page_size(runtime->encoder, backend);
     size_t step_pages = (size_t)divide_up(limits->rows, PAGE_TOKENS) + (size_t)limits->runs;
     PlanInput input = {
@@ -85,8 +87,10 @@ static bool make_plan(Runtime *runtime, const EngineOptions *options, Error *err
 }
 
 bool embedder_load(Runtime *runtime, const EngineOptions *options, EngineFacts *facts, Error *error) {
-    if (!open_backend(runtime, options, error) || !make_plan(runtime, options, error) ||
-        !encoder_load(runtime->encoder, runtime->backend, error) || !make_plan(runtime, options, error) ||
+    size_t weights = checkpoint_size(runtime->checkpoint);
+    if (!open_backend(runtime, options, error) || !make_plan(runtime, options, weights, error) ||
+        !encoder_load(runtime->encoder, runtime->backend, error) ||
+        !make_plan(runtime, options, weights, error) ||
         !encoder_create_pages(runtime->encoder, runtime->plan.context, error)) {
         return false;
     }
@@ -100,10 +104,18 @@ bool embedder_load(Runtime *runtime, const EngineOptions *options, EngineFacts *
         .context = runtime->plan.context,
         .vocabulary = description->vocabulary,
         .sequences = runtime->backend->options.limits.runs,
-        .weight_size = checkpoint_size(runtime->checkpoint),
+        .weight_size = weights,
         .memory_size = runtime->plan.size,
         .recipe = description->recipe,
         .result_size = description->result_size,
     };
     return true;
+}
+
+bool embedder_foresee(Runtime *runtime, const EngineOptions *options, Error *error) {
+    const Checkpoint *checkpoint = runtime->checkpoint;
+    CheckpointOptions quantizing = {.quant = choose_quant(checkpoint, options),
+                                    .memory = runtime->device.memory};
+    size_t weights = checkpoint_size(checkpoint) - checkpoint_savings(checkpoint, &quantizing);
+    return open_backend(runtime, options, error) && make_plan(runtime, options, weights, error);
 }

@@ -8,3 +8,6 @@ bool embedder_open_files(Runtime *runtime, const EngineOptions *options, Checkpo
                          Error *error);
 
 bool embedder_load(Runtime *runtime, const EngineOptions *options, EngineFacts *facts, Error *error);
+
+// As runtime_foresee, with an encoder in place of the description.
+bool embedder_foresee(Runtime *runtime, const EngineOptions *options, Error *error);
