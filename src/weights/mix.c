@@ -36,6 +36,7 @@ static const Role ROLES[] = {
     {"fc", "nextn.eh_proj", WEIGHT_Q5_K, WEIGHT_Q5_K}, // where a draft takes in the model's hidden states
     {"attention_conv.kernel_projection", "attn_conv_proj", WEIGHT_Q5_K, WEIGHT_Q5_K},
     {"mlp_conv.kernel_projection", "ffn_conv_proj", WEIGHT_Q5_K, WEIGHT_Q5_K},
+    {"candidate_selector.hidden_projection", "selector_hidden", WEIGHT_Q6_K, WEIGHT_Q6_K},
     {"attention.self.query", "attn_q", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"attention.self.key", "attn_k", WEIGHT_Q4_K, WEIGHT_Q4_K},
     {"attention.self.value", "attn_v", WEIGHT_Q5_K, WEIGHT_Q5_K},
