@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Times a few kinds of reply under each `--draft`, and prints the table of docs/drafts.md.
 
-usage: bench/drafts.py MODEL off lookup SMALL_MODEL
+usage: bench/drafts.py MODEL off lookup SMALL_MODEL [--llama-server PROGRAM --llama-draft SMALL.gguf]
+
+Each round starts every server afresh, in the opposite order to the round before. The medians count.
 """
 
 import argparse
@@ -10,8 +12,13 @@ import json
 import os
 import re
 import secrets
+import socket
+import statistics
 import subprocess
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 SOURCE = """def parse_line(line):
@@ -55,9 +62,7 @@ class Run:
     text: str
     speed: float  # tokens a second
     cycle: float  # tokens a step
-    plain_speed: (
-        float | None
-    )  # of this run's steps without guesses; None if it had no guesses or no such step
+    gain: float | None = None  # over the speed of its own steps without guesses, if it had both kinds
 
 
 def await_line(log: IO[str], pattern: str) -> re.Match[str]:
@@ -67,7 +72,7 @@ def await_line(log: IO[str], pattern: str) -> re.Match[str]:
     raise SystemExit("the server stopped")
 
 
-def ask(port: int, key: str, log: IO[str], prompt: str, tokens: int) -> Run:
+def ask(port: int, key: str, prompt: str, tokens: int) -> Run:
     body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": tokens, "temperature": 0}
     connection = http.client.HTTPConnection("127.0.0.1", port)
     connection.request("POST", "/v1/chat/completions", json.dumps(body), {"Authorization": f"Bearer {key}"})
@@ -75,26 +80,93 @@ def ask(port: int, key: str, log: IO[str], prompt: str, tokens: int) -> Run:
     connection.close()
     timings = reply["timings"]
     decoded = timings["predicted_n"] - 1
-    plain = re.search(r"plain steps at ([\d.]+)/s", await_line(log, r" wrote \d+.*")[0])
     return Run(
         text=reply["choices"][0]["message"]["content"],
         speed=decoded * 1000 / timings["predicted_ms"],
-        cycle=decoded / (decoded - timings["draft_n_accepted"]),
-        plain_speed=float(plain[1]) if plain else None,
+        cycle=decoded / (decoded - timings.get("draft_n_accepted", 0)),
     )
 
 
-def measure(program: str, model: str, draft: str) -> dict[str, Run]:
+def measure_dunlin(program: str, model: str, draft: str) -> dict[str, Run]:
     key = secrets.token_hex()
     command = [program, "serve", model, "--draft", draft, "--port", "0", "--max-cache-disk", "0"]
     environment = os.environ | {"DUNLIN_API_KEY": key}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
+    runs = {}
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as server:
         try:
             assert server.stderr is not None
             port = int(await_line(server.stderr, r"Listening on http://\S+:(\d+)")[1])
-            return {name: ask(port, key, server.stderr, *task) for name, task in TASKS.items()}
+            for name, task in TASKS.items():
+                runs[name] = ask(port, key, *task)
+                if plain := re.search(
+                    r"plain steps at ([\d.]+)/s", await_line(server.stderr, r" wrote \d+.*")[0]
+                ):
+                    runs[name].gain = runs[name].speed / float(plain[1])
         finally:
             server.terminate()
+    return runs
+
+
+def is_healthy(port: int) -> bool:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()
+
+
+def measure_llama(program: str, model: str, flags: list[str]) -> dict[str, Run]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [
+        program,
+        "-m",
+        model,
+        "--port",
+        str(port),
+        "-c",
+        "2048",
+        "-np",
+        "1",
+        "-t",
+        str(os.cpu_count()),
+        *flags,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            while not is_healthy(port):
+                if server.poll() is not None:
+                    raise SystemExit(f"llama-server stopped: {' '.join(flags)}")
+                time.sleep(0.2)
+            return {name: ask(port, "", *task) for name, task in TASKS.items()}
+        finally:
+            server.terminate()
+
+
+def llama_modes(draft: str | None) -> dict[str, list[str]]:
+    """As it comes, and with the settings that suit short replies on a processor."""
+    short = ["--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m", "15"]
+    modes = {
+        "none": ["--spec-type", "none"],
+        "ngram-simple": ["--spec-type", "ngram-simple"],
+        "ngram-simple 3/15": ["--spec-type", "ngram-simple", *short],
+    }
+    if draft:
+        modes["draft-simple"] = ["--spec-type", "draft-simple", "-md", draft]
+        modes["draft-simple 7/0.6"] = [
+            *modes["draft-simple"],
+            "--spec-draft-n-max",
+            "7",
+            "--spec-draft-p-min",
+            "0.6",
+        ]
+    return modes
 
 
 def main() -> None:
@@ -102,20 +174,34 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("drafts", nargs="+", help="values of --draft; the first is the baseline")
     parser.add_argument("--program", default="build/dunlin")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--llama-server", help="to measure it too, in several modes")
+    parser.add_argument("--llama-draft", help="the small model as GGUF, for llama-server")
     options = parser.parse_args()
-    print(
-        "| reply | `--draft` | tokens/s | against the first | tokens a step | against its own plain steps |"
-    )
+    modes: dict[str, Callable[[], dict[str, Run]]] = {
+        draft: partial(measure_dunlin, options.program, options.model, draft) for draft in options.drafts
+    }
+    for name, flags in llama_modes(options.llama_draft).items() if options.llama_server else ():
+        modes[f"llama-server {name}"] = partial(measure_llama, options.llama_server, options.model, flags)
+    rounds: dict[str, list[dict[str, Run]]] = {mode: [] for mode in modes}
+    for number in range(options.rounds):
+        for mode in reversed(modes) if number % 2 else modes:
+            rounds[mode].append(modes[mode]())
+
+    print("| reply | mode | tokens/s | against the first | tokens a step | against its own plain steps |")
     print("|---|---|---|---|---|---|")
-    baseline: dict[str, Run] = {}
-    for draft in options.drafts:
-        for name, run in measure(options.program, options.model, draft).items():
-            first = baseline.setdefault(name, run)
-            if run.text != first.text:
-                raise SystemExit(f"--draft {draft} changed the reply: {name}")
-            own = f"{run.speed / run.plain_speed:.2f}" if run.plain_speed else ""
-            figures = f"{run.speed:.1f} | {run.speed / first.speed:.2f} | {run.cycle:.2f} | {own}"
-            print(f"| {name} | {draft} | {figures} |", flush=True)
+    for task in TASKS:
+        first = [runs[task] for runs in rounds[options.drafts[0]]]
+        for mode in modes:
+            own = [runs[task] for runs in rounds[mode]]
+            if mode in options.drafts and any(run.text != first[0].text for run in own):
+                raise SystemExit(f"--draft {mode} changed the reply: {task}")
+            speed = statistics.median(run.speed for run in own)
+            ratio = speed / statistics.median(run.speed for run in first)
+            cycle = statistics.median(run.cycle for run in own)
+            gains = [run.gain for run in own if run.gain is not None]
+            gain = f"{statistics.median(gains):.2f}" if gains else ""
+            print(f"| {task} | {mode} | {speed:.1f} | {ratio:.2f} | {cycle:.2f} | {gain} |")
 
 
 if __name__ == "__main__":

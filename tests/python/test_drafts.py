@@ -1,9 +1,11 @@
 """`--draft` as a client sees it: the same replies, and honest counts."""
 
 import json
+import re
 import shutil
 import subprocess
 
+import gguf
 import pytest
 from mock_hub import MockHub, Repository
 from serving import environment, serving
@@ -207,3 +209,29 @@ def test_seeded_drafts_run(run, program, tmp_path, shape):
     assert not head or drafter(run, model)[0] == "MTP head"
     assert "does not guess that far" in run("bench", model, "cycle:9", "--draft", draft).stderr
     assert "needs a draft" in run("bench", model, "cycle", "--draft", "lookup").stderr
+
+
+def test_a_head_may_have_a_file_of_its_own(run, model, tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "mtp.gguf", "qwen35")
+    for tensor in gguf.GGUFReader(model).tensors:
+        if tensor.name.startswith("blk.4."):
+            writer.add_tensor(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    assert drafter(run, model, "--draft", tmp_path / "mtp.gguf")[0] == "MTP head"
+
+
+def test_auto_goes_without_a_head_that_does_not_fit(run, program, tmp_path):
+    model = tmp_path / "model.gguf"
+    subprocess.run([program("dunlin-seed"), "--shape", "qwen3.5-tiny", "--mtp", model], check=True)
+    words = ["run", model, "Hi", "--max-tokens", "1", "--max-memory"]
+    megabytes = 1
+    while needed := re.search(
+        r"needs at least (\d+)M", run(*words, f"{megabytes}M", "--draft", "off").stderr
+    ):
+        megabytes = int(needed[1]) + 1
+    result = run(*words, f"{megabytes}M")
+    assert result.returncode == 0
+    assert "going on without the MTP head: too little memory" in result.stderr

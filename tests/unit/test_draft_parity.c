@@ -22,6 +22,7 @@ static const double SHIPPED_LIMIT = 1e-2;
 
 typedef struct Subject {
     const char *name;
+    const char *files; // the draft's, or those of the model that has the head
     int guess_count;
     float logit_scale; // these two are applied after ranking, and so are not in the logits that the spy sees
     float logit_cap;
@@ -65,7 +66,7 @@ static Trial *read_trial(const Subject *subject) {
     Trial *trial = must_allocate(1, sizeof *trial);
     trial->subject = subject;
     trial->cycle_count = CYCLES;
-    trial->is_head = strcmp(subject->name, "mtp") == 0;
+    trial->is_head = text_starts_with(subject->name, "mtp");
     size_t count = (size_t)subject->guess_count;
     int32_t guesses[CYCLES * MOST_GUESSES];
     read_list(file, "expected.tokens", trial->tokens, LONGEST);
@@ -172,7 +173,7 @@ static double error_over_prompts(Trial *trial, const char *path, const TestBacke
 }
 
 static Path path_of(const Trial *trial, const char *ending) {
-    return fixture_path("%s%s", trial->is_head ? "qwen3_5" : trial->subject->name, ending);
+    return fixture_path("%s%s", trial->subject->files, ending);
 }
 
 static void test_everywhere(void **state) {
@@ -224,10 +225,21 @@ static void test_a_draft_may_bring_the_embedding_of_its_mask(void **state) {
     free(trial);
 }
 
+// Only in exact arithmetic: rounding may hand a close call to another expert.
+static void test_a_head_with_experts(void **state) {
+    Trial *trial = read_trial(*state);
+    assert_true(error_over_prompts(trial, path_of(trial, "").text, NULL, true) < EXACT_LIMIT);
+    assert_true(error_over_prompts(trial, path_of(trial, ".gguf").text, NULL, true) < EXACT_LIMIT);
+    free(trial);
+}
+
 int main(void) {
-    static Subject subjects[] = {{"dflash1", 15, 0.5F, 4}, {"dflash2", 7, 1, 0}, {"mtp", 4, 1, 0}};
+    static Subject subjects[] = {
+        {"dflash1", "dflash1", 15, 0.5F, 4}, {"dflash2", "dflash2", 7, 1, 0}, {"mtp", "qwen3_5", 4, 1, 0}};
+    static Subject mixture = {"mtp_moe", "qwen3_5_moe", 4, 1, 0};
     const struct CMUnitTest others[] = {
         cmocka_unit_test_prestate(test_a_draft_may_bring_the_embedding_of_its_mask, &subjects[0]),
+        cmocka_unit_test_prestate(test_a_head_with_experts, &mixture),
     };
     int failures = cmocka_run_group_tests(others, NULL, NULL);
     for (Subject *subject = subjects; subject < subjects + COUNT_OF(subjects); subject++) {

@@ -286,6 +286,41 @@ static void test_a_model_guesses_its_own_replies(void **state) {
     }
 }
 
+// ---- Lookup after another drafter ----
+
+static bool propose_the_start(Drafter *drafter, const DraftOrder *orders, int count, Draft *drafts,
+                              Error *error) {
+    (void)drafter;
+    (void)count;
+    (void)error;
+    *drafts = (Draft){.count = min_int(orders->most, 2),
+                      .tokens = {orders->tokens[0], orders->tokens[1]},
+                      .chances = {0.9F, 0.9F}};
+    return true;
+}
+
+static bool note_first_check(void *context, const Step *step) {
+    int32_t *guesses = context;
+    if (step->output_count > 1 && guesses[0] == 0) {
+        memcpy(guesses, step->tokens + 1, (size_t)(step->row_count - 1) * sizeof *guesses);
+    }
+    return true;
+}
+
+static void test_lookup_goes_on_from_another_drafters_guesses(void **state) {
+    (void)state;
+    const int32_t prompt[] = {11, 12, 13, 14, 15, 16, 17, 18};
+    int32_t guesses[MOST_GUESSES] = {0};
+    Drafter drafter = {.propose = propose_the_start};
+    SpyOptions options = {.engine.draft = {.lookup = true, .drafter = &drafter, .checks_all = true},
+                          .context = guesses,
+                          .on_step = note_first_check};
+    Engine *engine = spy_open(fixture_path("llama.gguf").text, &options);
+    reply_to(engine, plain_request(prompt, COUNT_OF(prompt), COUNT_OF(prompt) + 2));
+    spy_close(engine);
+    assert_memory_equal(guesses, prompt, sizeof prompt);
+}
+
 // ---- The distribution ----
 
 enum {
@@ -357,6 +392,7 @@ int main(int argc, char **argv) {
     static const char *const models[] = {"qwen3_5.gguf", "llama.gguf", "gemma4_moe.gguf"};
     const struct CMUnitTest others[] = {
         cmocka_unit_test(test_a_model_guesses_its_own_replies),
+        cmocka_unit_test(test_lookup_goes_on_from_another_drafters_guesses),
         cmocka_unit_test(test_sampling_follows_the_models_distribution),
     };
     int failures = argc > 2 ? 0 : cmocka_run_group_tests(others, NULL, NULL);
