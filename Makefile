@@ -70,6 +70,8 @@ test-arm64:
 
 test-real: test-programs
 	@scripts/python-environment .venv-real tests/real/requirements.txt
+	@# Its benchmark pins a `datasets` that no current huggingface-hub goes with, and the tests use only its model.
+	@.venv-real/bin/python -m pip install --quiet --disable-pip-version-check --no-deps dflash==0.1.0
 	.venv-real/bin/python -m pytest tests/real
 
 test-programs:
