@@ -19,17 +19,32 @@ typedef struct Backend Backend;
 
 // ---- Objects. A back end extends each by placing it first in a struct of its own. ----
 
+// A few f32 weights: a norm, a bias, a convolution's taps.
+typedef struct Vector {
+    int length;
+} Vector;
+
+// A basis in which weights quantize better. An input x becomes H(signs * x) there, where H is the orthonormal
+// Walsh-Hadamard transform of each block. A row r of an embedding table stands for signs * H(r).
+typedef struct Rotation {
+    const Vector *signs; // one a column; NULL: there is no rotation
+    int block_size;      // a power of two within the limits below, which divides the columns
+    int key_heads;       // if not 0, x is a delta net's tiled heads, which are first grouped: see DeltaOp
+    int head_size;
+} Rotation;
+
+enum {
+    SMALLEST_ROTATION = 32,
+    LARGEST_ROTATION = 4096,
+};
+
 // Weights, repacked for the device without requantizing.
 typedef struct Matrix {
     WeightType type;
     int rows;    // outputs
     int columns; // inputs
+    Rotation rotation;
 } Matrix;
-
-// A few f32 weights: a norm, a bias, a convolution's taps.
-typedef struct Vector {
-    int length;
-} Vector;
 
 typedef enum RowsKind {
     ROWS_VALUES,  // f32, one for each row of the step
@@ -150,6 +165,21 @@ typedef struct MatmulOp {
     Projection parts[MATMUL_MAX_PARTS];
 } MatmulOp;
 
+// For back ends: moves the parts whose matrices have the first one's rotation to an op of their own.
+static inline MatmulOp matmul_take_alike(MatmulOp *rest) {
+    MatmulOp whole = *rest;
+    MatmulOp taken = whole;
+    taken.part_count = 0;
+    rest->part_count = 0;
+    for (int part = 0; part < whole.part_count; part++) {
+        bool is_alike = whole.mode == MATMUL_GATE ||
+                        whole.parts[part].matrix->rotation.signs == whole.parts[0].matrix->rotation.signs;
+        MatmulOp *home = is_alike ? &taken : rest;
+        home->parts[home->part_count++] = whole.parts[part];
+    }
+    return taken;
+}
+
 typedef struct AttentionShape {
     int heads;
     int kv_heads;  // query head h reads head h / (heads / kv_heads)
@@ -262,6 +292,9 @@ typedef struct BackendOps {
     // Row r of the matrix is row row_order[r] of `weights`; NULL keeps the order. Both are only borrowed.
     Matrix *(*create_matrix)(Backend *backend, const Weights *weights, const int32_t *row_order,
                              Error *error);
+    // Says that the matrix's weights are in this basis, which matmul and embed then make up for. The two
+    // parts of a gate must agree, and experts have none.
+    bool (*set_rotation)(Backend *backend, Matrix *matrix, Rotation rotation, Error *error);
     Vector *(*create_vector)(Backend *backend, const float *values, int length, Error *error);
     Rows *(*create_rows)(Backend *backend, RowsKind kind, int width, Error *error);
 
@@ -280,7 +313,8 @@ typedef struct BackendOps {
 
     // `step` is within the back end's limits, and is borrowed until finish.
     void (*begin)(Backend *backend, const Step *step);
-    // Each row gets its token's row of `table`, or the embedding that it brought. If all did, `table` may be NULL.
+    // Each row gets its token's row of `table`, or the embedding that it brought. If all did, `table` may be
+    // NULL.
     void (*embed)(Backend *backend, const Matrix *table, Rows *output);
     void (*transform)(Backend *backend, const TransformOp *op);
     void (*matmul)(Backend *backend, const MatmulOp *op);

@@ -79,10 +79,6 @@ static void refuse_other_arithmetic(Settings *settings) {
         settings_refuse(settings, magnitude, ERROR_UNSUPPORTED,
                         "asks for a rotary scaling that Dunlin lacks");
     }
-    if (settings->metadata && metadata_has(settings->metadata, "prism.hadamard.version")) {
-        settings_refuse(settings, KEY("prism.hadamard.version", NULL), ERROR_UNSUPPORTED,
-                        "marks rotated weights, which Dunlin cannot run");
-    }
 }
 
 void config_read_body(Settings *settings, Config *config) {

@@ -111,12 +111,12 @@ static Name name_with(const Loader *loader, Role role, const char *suffix) {
     return name;
 }
 
-static Name name_of(const Loader *loader, Role role) {
+Name loader_name(const Loader *loader, Role role) {
     return name_with(loader, role, ROLE_NAMES[role].bare ? "" : ".weight");
 }
 
 static const Tensor *find(const Loader *loader, Role role) {
-    Name name = name_of(loader, role);
+    Name name = loader_name(loader, role);
     return name.text[0] ? checkpoint_find(loader->checkpoint, name.text) : NULL;
 }
 
@@ -216,6 +216,9 @@ static bool check(const Tensor *tensor, const char *name, Shape wanted, Error *e
 
 const Tensor *loader_take(Loader *loader, const char *name, Shape shape) {
     const Tensor *tensor = checkpoint_find(loader->checkpoint, name);
+    if (shape.rank > 2) {
+        loader_refuse_rotation(loader, name);
+    }
     if (loader->failed || !check(tensor, name, shape, loader->error)) {
         loader->failed = true;
         return NULL;
@@ -241,13 +244,13 @@ static int32_t adjacent_pair_row(const Config *config, int row) {
     return row - dimension + 2 * (dimension % pairs) + dimension / pairs;
 }
 
-const Matrix *loader_place(Loader *loader, const Weights *weights, const int32_t *row_order) {
+Matrix *loader_place(Loader *loader, const Weights *weights, const int32_t *row_order) {
     Matrix *matrix = loader->backend->ops->create_matrix(loader->backend, weights, row_order, loader->error);
     checkpoint_release(loader->checkpoint, weights);
     return made(loader, matrix);
 }
 
-static const Matrix *create_matrix(Loader *loader, Role role, const Weights *weights) {
+static const Matrix *create_matrix(Loader *loader, Role role, const Weights *weights, Rotation rotation) {
     int32_t *order = NULL;
     if (has_adjacent_pairs(loader, role)) {
         order = made(loader, memory_allocate((size_t)weights->rows, sizeof *order, loader->error));
@@ -258,24 +261,29 @@ static const Matrix *create_matrix(Loader *loader, Role role, const Weights *wei
             order[row] = adjacent_pair_row(loader->config, row);
         }
     }
-    const Matrix *matrix = loader_place(loader, weights, order);
+    Matrix *matrix = loader_place(loader, weights, order);
     free(order);
+    if (matrix && rotation.signs) {
+        loader->failed =
+            !loader->backend->ops->set_rotation(loader->backend, matrix, rotation, loader->error);
+    }
     return matrix;
 }
 
 const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
-    Name name = name_of(loader, role);
+    Name name = loader_name(loader, role);
     if (!loader_take(loader, name.text, (Shape){2, {rows, columns}})) {
         return NULL;
     }
     const Weights *weights = checkpoint_matrix(loader->checkpoint, name.text, rows, columns, loader->error);
     loader->failed = !weights;
-    return weights && loader->backend ? create_matrix(loader, role, weights) : NULL;
+    Rotation rotation = loader_rotation(loader, role, columns);
+    return !loader->failed && loader->backend ? create_matrix(loader, role, weights, rotation) : NULL;
 }
 
 // Published drafts leave ".weight" off these.
 Weights load_host_matrix(Loader *loader, Role role, int rows, int columns) {
-    Name name = find(loader, role) ? name_of(loader, role) : name_with(loader, role, "");
+    Name name = find(loader, role) ? loader_name(loader, role) : name_with(loader, role, "");
     const Weights *weights =
         loader_take(loader, name.text, (Shape){2, {rows, columns}})
             ? checkpoint_matrix(loader->checkpoint, name.text, rows, columns, loader->error)
@@ -369,17 +377,17 @@ static const Vector *load_floats(Loader *loader, Role role, const char *name, Sh
 }
 
 const Vector *load_vector(Loader *loader, Role role, int length) {
-    return load_floats(loader, role, name_of(loader, role).text, (Shape){1, {length}}, length);
+    return load_floats(loader, role, loader_name(loader, role).text, (Shape){1, {length}}, length);
 }
 
 const Vector *load_taps(Loader *loader, int channels) {
-    Name name = name_of(loader, ROLE_DELTA_TAPS);
+    Name name = loader_name(loader, ROLE_DELTA_TAPS);
     return load_floats(loader, ROLE_DELTA_TAPS, name.text, (Shape){2, {channels, DELTA_TAPS}},
                        channels * DELTA_TAPS);
 }
 
 void load_planes(Loader *loader, Role role, int count, int rows, int columns, const Vector **planes) {
-    Name name = name_of(loader, role);
+    Name name = loader_name(loader, role);
     float *values = read_floats(loader, name.text, (Shape){3, {count, rows, columns}});
     for (int plane = 0; values && plane < count; plane++) {
         planes[plane] =
@@ -404,7 +412,7 @@ Norm load_weightless_norm(Loader *loader, int length) {
 }
 
 float load_number(Loader *loader, Role role) {
-    Name name = name_of(loader, role);
+    Name name = loader_name(loader, role);
     float *stored = read_floats(loader, name.text, (Shape){1, {1}});
     float value = stored && check_finite(loader, name.text, stored, 1) ? *stored : 0;
     free(stored);
@@ -421,7 +429,7 @@ Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_
 }
 
 Rope load_plain_rope(Loader *loader, const Rotary *rotary) {
-    Name name = name_of(loader, ROLE_ROTARY_DIVISORS); // nothing else can make a frequency infinite
+    Name name = loader_name(loader, ROLE_ROTARY_DIVISORS); // nothing else can make a frequency infinite
     Rope rope = {.magnitude = rotary->magnitude};
     rope.frequencies = create_vector(loader, name.text, rotary->frequencies, rotary->pairs);
     rope.axes = create_vector(loader, name.text, rotary->axes, rotary->pairs);
@@ -434,7 +442,7 @@ Rope load_rope(Loader *loader) {
     Rotary rotary = loader->config->rotary;
     if (find(loader, ROLE_ROTARY_DIVISORS)) {
         float *divisors =
-            read_floats(loader, name_of(loader, ROLE_ROTARY_DIVISORS).text, (Shape){1, {rotary.pairs}});
+            read_floats(loader, loader_name(loader, ROLE_ROTARY_DIVISORS).text, (Shape){1, {rotary.pairs}});
         for (int pair = 0; divisors && pair < rotary.pairs; pair++) {
             rotary.frequencies[pair] = divisors[pair] > 1e20F ? 0 : rotary.frequencies[pair] / divisors[pair];
         }

@@ -79,6 +79,11 @@ typedef struct Quirks {
     bool post_attention_norm; // GGUF's name for the feed-forward norm
 } Quirks;
 
+typedef struct KnownRotation {
+    int width;
+    Rotation rotation;
+} KnownRotation;
+
 typedef struct Loader {
     const Checkpoint *checkpoint; // borrowed, as are the next three
     const Config *config;
@@ -96,6 +101,7 @@ typedef struct Loader {
     Quirks quirks; // those that this file has
     const char *body_prefix;
     const char *head_prefix;
+    KnownRotation rotations[4];
 } Loader;
 
 // A matrix and its bias, which may be NULL.

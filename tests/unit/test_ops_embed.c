@@ -53,6 +53,46 @@ static void embed_reads_real_shapes(Rig *rig) {
     check_table(rig, WEIGHT_BF16, 300, 960, NULL);
 }
 
+static double rotated_back(const float *row, const float *signs, int block_size, int column) {
+    int first = column - column % block_size;
+    double sum = 0;
+    for (int at = 0; at < block_size; at++) {
+        sum += __builtin_parity((unsigned)(at & column)) ? -row[first + at] : row[first + at];
+    }
+    return signs[column] * sum / sqrt(block_size);
+}
+
+// tests/python/test_rotation.py has the matmuls.
+static void a_rotated_table_leaves_brought_embeddings_alone(Rig *rig) {
+    for (int block_size = SMALLEST_ROTATION; block_size <= LARGEST_ROTATION; block_size *= 2) {
+        int width = block_size < 1024 ? 3 * block_size : block_size;
+        TwinMatrix table = rig_seeded_matrix(rig, WEIGHT_Q8_0, 2, width, NULL);
+        float *signs = rig_bell(rig, width, 0, 1);
+        float *expected = rig_allocate(rig, width, sizeof *expected);
+        for (int column = 0; column < width; column++) {
+            signs[column] = copysignf(1, signs[column]);
+            expected[column] = (float)rotated_back(table.values + width, signs, block_size, column);
+        }
+        Error error;
+        Rotation rotation = {.signs = rig_vector(rig, signs, width), .block_size = block_size};
+        assert_succeeds(rig->ops->set_rotation(rig->backend, (Matrix *)table.matrix, rotation, &error),
+                        &error);
+        Rows *output = rig_rows(rig, ROWS_VALUES, width);
+        Batch *batch = batch_of_rows(rig, 0, 2);
+        batch->tokens[0] = 1;
+        batch->tokens[1] = TOKEN_EMBEDDED;
+        batch->step.embeddings = signs;
+
+        rig->ops->begin(rig->backend, &batch->step);
+        rig->ops->embed(rig->backend, table.matrix, output);
+        rig_finish(rig, NULL);
+
+        const float *actual = rig_read(rig, output, 2);
+        check_decoded(rig, 0, actual, expected, width);
+        assert_memory_equal(actual + width, signs, (size_t)width * sizeof *signs);
+    }
+}
+
 static void rows_may_bring_their_embeddings(Rig *rig) {
     enum {
         WIDTH = 96
@@ -116,8 +156,11 @@ static void a_full_step_is_copied(Rig *rig) {
 int main(int count, char **arguments) {
     (void)count;
     const RigTest tests[] = {
-        SMALL_TEST(embed_decodes_every_type),        LARGE_TEST(embed_reads_real_shapes),
-        SMALL_TEST(rows_may_bring_their_embeddings), SMALL_TEST(a_copy_outlasts_its_source),
+        SMALL_TEST(embed_decodes_every_type),
+        LARGE_TEST(embed_reads_real_shapes),
+        SMALL_TEST(a_rotated_table_leaves_brought_embeddings_alone),
+        SMALL_TEST(rows_may_bring_their_embeddings),
+        SMALL_TEST(a_copy_outlasts_its_source),
         LARGE_TEST(a_full_step_is_copied),
     };
     return rig_main(tests, COUNT_OF(tests), arguments);

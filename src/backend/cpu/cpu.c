@@ -79,6 +79,12 @@ static Matrix *create_matrix(Backend *backend, const Weights *weights, const int
     return &panels->base;
 }
 
+static bool set_rotation(Backend *backend, Matrix *matrix, Rotation rotation, Error *error) {
+    matrix->rotation = rotation;
+    Needs normed_and_rotated = {.worker = 2 * (size_t)matrix->columns * sizeof(float)};
+    return reserve((Processor *)backend, normed_and_rotated, error);
+}
+
 static Vector *create_vector(Backend *backend, const float *values, int length, Error *error) {
     Processor *processor = (Processor *)backend;
     CpuVector *vector = take(processor, 1, sizeof *vector, error);
@@ -183,6 +189,7 @@ static void begin(Backend *backend, const Step *step) {
 }
 
 typedef struct Lookup {
+    const Kernels *kernels;
     const int32_t *tokens;
     const Panels *table;
     Rows *output;
@@ -191,14 +198,19 @@ typedef struct Lookup {
 static void look_up(void *context, int row, int worker) {
     (void)worker;
     const Lookup *lookup = context;
-    if (lookup->tokens[row] != TOKEN_EMBEDDED) {
-        panels_decode_row(lookup->table, lookup->tokens[row], row_values(lookup->output, row));
+    if (lookup->tokens[row] == TOKEN_EMBEDDED) {
+        return;
+    }
+    float *values = row_values(lookup->output, row);
+    panels_decode_row(lookup->table, lookup->tokens[row], values);
+    if (lookup->table->base.rotation.signs != NULL) {
+        cpu_rotate_back(lookup->kernels, &lookup->table->base.rotation, values);
     }
 }
 
 static void embed(Backend *backend, const Matrix *table, Rows *output) {
     const Step *step = ((Processor *)backend)->step;
-    Lookup lookup = {.tokens = step->tokens, .table = (const Panels *)table, .output = output};
+    Lookup lookup = {&((Processor *)backend)->kernels, step->tokens, (const Panels *)table, output};
     pool_run(backend->options.pool, step->row_count, look_up, &lookup);
     const float *embedding = step->embeddings;
     for (int row = 0; row < step->row_count; row++) {
@@ -255,6 +267,7 @@ static bool restore_unit(Backend *backend, Store *store, int unit, const void *b
 static const BackendOps OPS = {
     .destroy = destroy,
     .create_matrix = create_matrix,
+    .set_rotation = set_rotation,
     .create_vector = create_vector,
     .create_rows = create_rows,
     .page_size = cpu_page_size,

@@ -37,10 +37,14 @@ static void prepare_row(void *context, int row, int worker) {
     const Kernels *kernels = &matmul->processor->kernels;
     int width = op->input->width;
     const float *values = row_values(op->input, matmul->chosen_rows != NULL ? matmul->chosen_rows[row] : row);
+    float *normed = worker_scratch(matmul->processor, worker);
     if (op->norm.weight != NULL) {
-        float *normed = worker_scratch(matmul->processor, worker);
         cpu_normalize(kernels, values, op->norm, width, normed);
         values = normed;
+    }
+    if (op->parts[0].matrix->rotation.signs != NULL) {
+        cpu_rotate(kernels, &op->parts[0].matrix->rotation, values, normed + width);
+        values = normed + width;
     }
     forms_write(&matmul->forms, row, values, width);
 }
@@ -151,7 +155,7 @@ static int count_bands(const MatmulOp *op, int band_size) {
     return count;
 }
 
-void cpu_matmul(Backend *backend, const MatmulOp *op) {
+static void multiply_alike(Backend *backend, const MatmulOp *op) {
     const Processor *processor = (const Processor *)backend;
     const Step *step = processor->step;
     bool outputs_only = op->parts[0].output->kind == ROWS_OUTPUTS;
@@ -175,4 +179,11 @@ void cpu_matmul(Backend *backend, const MatmulOp *op) {
     }
     matmul.band_count = count_bands(op, matmul.band_size);
     pool_run(backend->options.pool, matmul.band_count * row_groups, run_task, &matmul);
+}
+
+void cpu_matmul(Backend *backend, const MatmulOp *op) {
+    for (MatmulOp rest = *op; rest.part_count > 0;) {
+        MatmulOp alike = matmul_take_alike(&rest);
+        multiply_alike(backend, &alike);
+    }
 }

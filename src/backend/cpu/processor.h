@@ -79,6 +79,10 @@ static inline void *worker_scratch(const Processor *processor, int worker) {
 // Writes norm(values) to `output`, which may be `values`.
 void cpu_normalize(const Kernels *kernels, const float *values, Norm norm, int count, float *output);
 
+// Into a matrix's basis, where `output` is not `values`; and a table's row out of it.
+void cpu_rotate(const Kernels *kernels, const Rotation *rotation, const float *values, float *output);
+void cpu_rotate_back(const Kernels *kernels, const Rotation *rotation, float *values);
+
 Needs cpu_transform_needs(int width);
 void cpu_transform(Backend *backend, const TransformOp *op);
 void cpu_convolve(Backend *backend, const ConvolveOp *op);

@@ -31,6 +31,7 @@ static size_t free_memory(Backend *backend) {
 static const BackendOps OPS = {
     .destroy = destroy,
     .create_matrix = gpu_create_matrix,
+    .set_rotation = gpu_set_rotation,
     .create_vector = gpu_create_vector,
     .create_rows = gpu_create_rows,
     .page_size = gpu_page_size,

@@ -104,6 +104,7 @@ GpuObject *gpu_create_object(Gpu *gpu, size_t size, Error *error);
 int gpu_stride(int width);
 
 Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_t *row_order, Error *error);
+bool gpu_set_rotation(Backend *backend, Matrix *matrix, Rotation rotation, Error *error);
 Vector *gpu_create_vector(Backend *backend, const float *values, int length, Error *error);
 Rows *gpu_create_rows(Backend *backend, RowsKind kind, int width, Error *error);
 size_t gpu_page_size(const Backend *backend, AttentionShape shape);
@@ -128,6 +129,8 @@ bool gpu_finish(Backend *backend, int32_t *tokens, Error *error);
 // ---- ops.c and matmul.c: each op becomes launches ----
 
 void gpu_normalize(Gpu *gpu, NormalizeArguments arguments);
+// `rows` says which rows go where, and through what norm. `table_rows` is RotateArguments'.
+void gpu_rotate(Gpu *gpu, const Rotation *rotation, NormalizeArguments rows, DeviceAddress table_rows);
 
 void gpu_embed(Backend *backend, const Matrix *table, Rows *output);
 void gpu_transform(Backend *backend, const TransformOp *op);

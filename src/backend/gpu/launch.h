@@ -39,6 +39,7 @@ typedef struct Launch {
     union {
         EmbedArguments embed;
         NormalizeArguments normalize;
+        RotateArguments rotate;
         TransformArguments transform;
         ConvolveArguments convolve;
         WeighArguments weigh;

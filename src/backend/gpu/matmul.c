@@ -120,11 +120,17 @@ static void weigh(Gpu *gpu, WeighArguments arguments) {
     queue_add(gpu->queue, KERNEL_WEIGH, grid, WEIGH_THREADS)->arguments.weigh = arguments;
 }
 
-// Turns f32 rows into the matmul's operand. `whole` describes that for all of the rows.
-static void prepare_input(Gpu *gpu, NormalizeArguments whole, MatmulArguments *arguments) {
+// Turns f32 rows, or any that are to be rotated, into the matmul's operand. `whole` describes that for all of
+// the rows.
+static void prepare_input(Gpu *gpu, const Rotation *rotation, NormalizeArguments whole,
+                          MatmulArguments *arguments) {
     int width = whole.norm.width;
     gpu->operand_width = gpu->operand_width == 0 || gpu->operand_width == width ? width : -1;
     arguments->input = whole.output;
+    if (rotation->signs != NULL) {
+        gpu_rotate(gpu, rotation, whole, 0);
+        return;
+    }
     if (whole.output.is_packed && whole.output.generated_count > 0) {
         arguments->norm = whole.norm;
         arguments->squares = gpu->scratch[SCRATCH_SQUARES].address;
@@ -139,7 +145,7 @@ static void prepare_input(Gpu *gpu, NormalizeArguments whole, MatmulArguments *a
 }
 
 // Logits are computed as generated rows are, whichever rows ask for them.
-void gpu_matmul(Backend *backend, const MatmulOp *op) {
+static void multiply_alike(Backend *backend, const MatmulOp *op) {
     Gpu *gpu = (Gpu *)backend;
     bool for_outputs = op->parts[0].output->kind == ROWS_OUTPUTS;
     int row_count = for_outputs ? gpu->step->output_count : gpu->step->row_count;
@@ -157,12 +163,14 @@ void gpu_matmul(Backend *backend, const MatmulOp *op) {
         is_unquantized = is_unquantized && gpu_object(part->matrix)->is_float_matrix;
     }
     arguments.input.remainders = is_unquantized ? arguments.input.remainders : 0;
-    if (op->input->kind != ROWS_OPERAND) {
+    const Rotation *rotation = &op->parts[0].matrix->rotation;
+    if (op->input->kind != ROWS_OPERAND || rotation->signs != NULL) {
         DeviceRows operand = gpu_scratch_operand(gpu, op->input->width, generated_count);
         operand.remainders = is_unquantized ? operand.remainders : 0;
         DeviceNorm norm = device_norm(op->norm, op->input->width);
         DeviceAddress sources = for_outputs ? gpu->device_step.outputs : 0;
-        prepare_input(gpu, (NormalizeArguments){arguments.input, operand, norm, sources, 0, row_count},
+        prepare_input(gpu, rotation,
+                      (NormalizeArguments){arguments.input, operand, norm, sources, 0, row_count},
                       &arguments);
     }
     if (backend->options.exact) {
@@ -176,5 +184,12 @@ void gpu_matmul(Backend *backend, const MatmulOp *op) {
         multiply_prompt_by_simdgroups(gpu, arguments, row_count - generated_count);
     } else if (row_count > generated_count) {
         multiply_prompt(gpu, arguments, row_count - generated_count);
+    }
+}
+
+void gpu_matmul(Backend *backend, const MatmulOp *op) {
+    for (MatmulOp rest = *op; rest.part_count > 0;) {
+        MatmulOp alike = matmul_take_alike(&rest);
+        multiply_alike(backend, &alike);
     }
 }

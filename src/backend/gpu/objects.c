@@ -112,7 +112,7 @@ Matrix *gpu_create_matrix(Backend *backend, const Weights *weights, const int32_
         return NULL;
     }
     object->tiles = tiles;
-    object->head.matrix = (Matrix){weights->type, weights->rows, weights->columns};
+    object->head.matrix = (Matrix){.type = weights->type, .rows = weights->rows, .columns = weights->columns};
     Piece piece = {.weights = weights, .row_order = row_order, .matrix = &tiles, .strip_size = strip_size};
     object->is_float_matrix = tile_is_float(tiles.kind);
     bool is_ready =
@@ -184,6 +184,12 @@ static bool reserve_for_norm(Gpu *gpu, int width, Error *error) {
     return gpu_reserve(gpu, &gpu->scratch[SCRATCH_SQUARES], strips * sizeof(float), error) &&
            gpu_reserve(gpu, &gpu->scratch[SCRATCH_OPERAND], size, error) &&
            gpu_reserve(gpu, &gpu->scratch[SCRATCH_REMAINDERS], size, error);
+}
+
+// Every input of such a matrix passes through the scratch operand, an operand too.
+bool gpu_set_rotation(Backend *backend, Matrix *matrix, Rotation rotation, Error *error) {
+    matrix->rotation = rotation;
+    return reserve_for_norm((Gpu *)backend, matrix->columns, error);
 }
 
 static bool reserve_for_sampling(Gpu *gpu, int vocabulary, Error *error) {

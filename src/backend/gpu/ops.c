@@ -31,6 +31,31 @@ void gpu_embed(Backend *backend, const Matrix *table, Rows *output) {
         Grid grid = {gpu->step->row_count, arguments.table.tile_columns, 1};
         queue_add(gpu->queue, KERNEL_EMBED, grid, TILE_COLUMNS)->arguments.embed = arguments;
     }
+    if (table != NULL && table->rotation.signs != NULL) {
+        NormalizeArguments in_place = {.input = gpu_rows(gpu, output),
+                                       .output = gpu_rows(gpu, output),
+                                       .norm = {.width = output->width},
+                                       .row_count = gpu->step->row_count};
+        gpu_rotate(gpu, &table->rotation, in_place, gpu->device_step.rows);
+    }
+}
+
+_Static_assert((int)SMALLEST_ROTATION >= (int)LANES && (int)LARGEST_ROTATION <= (int)ROTATE_MOST_COLUMNS,
+               "the kernel takes every block");
+
+void gpu_rotate(Gpu *gpu, const Rotation *rotation, NormalizeArguments rows, DeviceAddress table_rows) {
+    Grid grid = {rows.row_count, rows.output.stride / max_int(rotation->block_size, ROTATE_THREADS), 1};
+    queue_add(gpu->queue, KERNEL_ROTATE, grid, ROTATE_THREADS)->arguments.rotate = (RotateArguments){
+        .input = rows.input,
+        .output = rows.output,
+        .norm = rows.norm,
+        .sources = rows.sources,
+        .signs = gpu_address(rotation->signs),
+        .table_rows = table_rows,
+        .block_size = rotation->block_size,
+        .key_heads = rotation->key_heads,
+        .head_size = rotation->head_size,
+    };
 }
 
 void gpu_normalize(Gpu *gpu, NormalizeArguments arguments) {

@@ -108,6 +108,24 @@ typedef struct NormalizeArguments {
     int row_count;
 } NormalizeArguments;
 
+enum {
+    ROTATE_THREADS = 256,
+    ROTATE_MOST_COLUMNS = 4096,
+};
+
+typedef struct RotateArguments {
+    DeviceRows input;
+    DeviceRows output;
+    DeviceNorm norm;
+    ADDRESS(const int) sources;
+    ADDRESS(const float) signs;
+    ADDRESS(const DeviceRow) table_rows; // if not null, the rows that have tokens are rotated back
+    int block_size;
+    int key_heads;
+    int head_size;
+    int unused;
+} RotateArguments;
+
 // Of f32 rows: the columns from some first one on.
 typedef struct DeviceColumns {
     ADDRESS(const float) first; // in row 0; null: left out
@@ -390,6 +408,7 @@ typedef struct RankArguments {
 #define SHARED_KERNELS(X)                                                                                    \
     X(EMBED, embed)                                                                                          \
     X(NORMALIZE, normalize_rows)                                                                             \
+    X(ROTATE, rotate_rows)                                                                                   \
     X(TRANSFORM, transform_rows)                                                                             \
     X(CONVOLVE, convolve_rows)                                                                               \
     X(WEIGH, weigh_rows)                                                                                     \

@@ -25,6 +25,7 @@
 #include "backend/gpu/kernels/experts.inc"
 #include "backend/gpu/kernels/matmul.inc"
 #include "backend/gpu/kernels/rank.inc"
+#include "backend/gpu/kernels/rotation.inc"
 #include "backend/gpu/kernels/rows.inc"
 #include "backend/gpu/kernels/sample.inc"
 #include "backend/gpu/kernels/transform.inc"
