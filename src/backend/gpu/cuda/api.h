@@ -14,6 +14,7 @@ enum {
     CUDA_CORE_COUNT = 16, // attributes of a device
     CUDA_MAJOR = 75,
     CUDA_MINOR = 76,
+    CUDA_HAS_POOLS = 115,
     CUDA_MAX_LAUNCH_MEMORY = 8, // an attribute of a function
     CUDA_MAY_OVERLAP = 6,       // an attribute of a launch: it may start before the last one ends
     CUDA_STREAM_INDEPENDENT = 1,
@@ -57,6 +58,8 @@ typedef struct CudaLaunch {
     X(tune_function,    cuFuncSetAttribute,            CudaHandle, int, int)                                \
     X(allocate,         cuMemAlloc_v2,                 DeviceAddress *, size_t)                             \
     X(release,          cuMemFree_v2,                  DeviceAddress)                                       \
+    X(allocate_pooled,  cuMemAllocAsync,               DeviceAddress *, size_t, CudaHandle)                 \
+    X(release_pooled,   cuMemFreeAsync,                DeviceAddress, CudaHandle)                           \
     X(allocate_host,    cuMemAllocHost_v2,             void **, size_t)                                     \
     X(release_host,     cuMemFreeHost,                 void *)                                              \
     X(fill,             cuMemsetD8Async,               DeviceAddress, unsigned char, size_t, CudaHandle)    \

@@ -21,6 +21,7 @@ typedef struct Card {
     int major;
     int minor;
     int core_count;
+    int has_pools;
     size_t memory;
 } Card;
 
@@ -63,23 +64,32 @@ static void destroy(Driver *driver) {
 
 // ---- Memory ----
 
+// The pool gives its spare memory back to the card at a wait.
+static void release(Driver *driver, DeviceAddress address) {
+    Cuda *cuda = enter(driver);
+    if (cuda->card.has_pools) {
+        cuda->api.release_pooled(address, cuda->stream);
+    }
+    cuda->api.wait(cuda->stream);
+    if (!cuda->card.has_pools) {
+        cuda->api.release(address);
+    }
+}
+
+// Outside a pool each allocation is rounded up to 2 MiB, which costs a large model half a gigabyte.
 static DeviceAddress allocate(Driver *driver, size_t size, Error *error) {
     Cuda *cuda = enter(driver);
     DeviceAddress address = 0;
-    if (!cuda_check(&cuda->api, cuda->api.allocate(&address, size), "take memory on the card", error)) {
+    CudaResult result = cuda->card.has_pools ? cuda->api.allocate_pooled(&address, size, cuda->stream)
+                                             : cuda->api.allocate(&address, size);
+    if (!cuda_check(&cuda->api, result, "take memory on the card", error)) {
         return 0;
     }
     if (!cuda_check(&cuda->api, cuda->api.fill(address, 0, size, cuda->stream), "clear memory", error)) {
-        cuda->api.release(address);
+        release(driver, address);
         return 0;
     }
     return address;
-}
-
-static void release(Driver *driver, DeviceAddress address) {
-    Cuda *cuda = enter(driver);
-    cuda->api.wait(cuda->stream);
-    cuda->api.release(address);
 }
 
 static size_t free_memory(Driver *driver) {
@@ -187,6 +197,7 @@ static bool find_card(CudaApi *api, Card *card, Error *error) {
         !cuda_check(api, api->get_attribute(&card->minor, CUDA_MINOR, card->device), action, error) ||
         !cuda_check(api, api->get_attribute(&card->core_count, CUDA_CORE_COUNT, card->device), action,
                     error) ||
+        !cuda_check(api, api->get_attribute(&card->has_pools, CUDA_HAS_POOLS, card->device), action, error) ||
         !cuda_check(api, api->get_total_memory(&card->memory, card->device), action, error)) {
         return false;
     }
