@@ -67,17 +67,27 @@ static void multiply_prompt_by_simdgroups(Gpu *gpu, MatmulArguments arguments, i
     queue_add(gpu->queue, KERNEL_MATMUL_PROMPT, grid, SIMDGROUP_WARPS * LANES)->arguments.matmul = arguments;
 }
 
+// Smaller threadgroups share a short prompt more evenly among the cores, and change no sum. Each costs its
+// panels, and about half a panel more for bringing in the rows.
+static int choose_panels(const MatmulArguments *arguments, int blocks, int core_count) {
+    int best = 0;
+    int least_cost = INT32_MAX;
+    for (int panels = PROMPT_MAX_PANELS; panels > 0; panels -= arguments->mode == PRODUCT_GATE ? 2 : 1) {
+        int waves = divide_up(blocks * divide_up(arguments->unit_count, panels), core_count);
+        int cost = waves * (2 * panels + 1);
+        if (cost < least_cost) {
+            least_cost = cost;
+            best = panels;
+        }
+    }
+    return best;
+}
+
 static void multiply_prompt(Gpu *gpu, MatmulArguments arguments, int row_count) {
     cut_into_units(&arguments, PANEL_STRIPS * TILE_ROWS);
     arguments.row_count = row_count;
-    // A short prompt is spread over more cores by smaller threadgroups, which changes no sum.
     int blocks = divide_up(row_count, PROMPT_BLOCK_ROWS);
-    int fewest = arguments.mode == PRODUCT_GATE ? 2 : 1;
-    int panels = PROMPT_MAX_PANELS;
-    while (panels > fewest &&
-           blocks * divide_up(arguments.unit_count, panels / 2) <= gpu->driver->core_count) {
-        panels /= 2;
-    }
+    int panels = choose_panels(&arguments, blocks, gpu->driver->core_count);
     Grid grid = {blocks, divide_up(arguments.unit_count, panels), 1};
     Launch *launch = queue_add(gpu->queue, KERNEL_MATMUL_PROMPT, grid, panels * PANEL_STRIPS * LANES);
     launch->shared_bytes = PROMPT_STAGES * PROMPT_STAGE_BYTES;
