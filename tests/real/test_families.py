@@ -7,7 +7,6 @@ $LLAMA_CPP is llama.cpp's source folder, for its converter.
 import json
 import os
 import shutil
-import subprocess
 import sys
 
 import mlx.core as mx
@@ -16,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from commands import run
 
 FAMILIES = [
     "qwen3_5",
@@ -33,16 +33,9 @@ EXACT_LIMIT = 1e-4
 SEEDS = 6
 
 
-def run(*command, **variables):
-    words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, errors="replace", env=os.environ | variables)
-    assert result.returncode == 0, (result.stdout + result.stderr)[-4000:]
-    return result.stdout
-
-
 @pytest.fixture(scope="module")
 def processor(program):
-    return [name for name in run(program("logits"), "--list").split() if name.startswith("cpu")][-1]
+    return [name for name in run(program("logits"), "--list").stdout.split() if name.startswith("cpu")][-1]
 
 
 @pytest.fixture
@@ -153,7 +146,7 @@ def test_batching_the_cache_and_drafts_change_no_reply(published, form, fixtures
     path = fixtures_dir / f"{published.name}.gguf" if form == "gguf" else four_bits(published)
     run(program("test_model_invariance"), path, TEST_BACKENDS=processor)
     for name in ["test_engine_property", "test_draft_property"]:
-        assert f"{processor}/{path}" in run(program(name), SEEDS, path, TEST_BACKENDS=processor)
+        assert f"{processor}/{path}" in run(program(name), SEEDS, path, TEST_BACKENDS=processor).stdout
 
 
 # ---- YaRN ----

@@ -7,7 +7,6 @@ GEMMA_GGUF   a Gemma 3 file, such as the 270M. Nothing here downloads one: Googl
 import json
 import os
 import re
-import subprocess
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -15,6 +14,7 @@ import gguf
 import numpy as np
 import pytest
 import transformers
+from commands import run
 from tokenizers import AddedToken
 from tokenizing import CORPUS, LONG_RUNS, assert_same_tokens, awkward_texts, tokenize
 
@@ -26,12 +26,6 @@ def given(variable):
     if variable not in os.environ:
         pytest.skip(f"set {variable}")
     return Path(os.environ[variable])
-
-
-def run(*command):
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, errors="replace")
-    assert result.returncode == 0, result.stderr[-2000:]
-    return result
 
 
 @pytest.fixture(scope="module")

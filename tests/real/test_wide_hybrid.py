@@ -4,7 +4,6 @@ $LLAMA_CPP is llama.cpp's source folder, with `llama-quantize` and `llama-perple
 """
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from commands import run
 
 NAME = "qwen3_5_wide"
 VOCABULARY = 320
@@ -21,13 +21,6 @@ SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # the rows that llama-perplexity keep
 GENERATED = 8
 EXACT_ROWS = 100  # the exact kernels are slow
 MIXES = ["Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"]
-
-
-def run(*command, **variables):
-    words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, errors="replace", env=os.environ | variables)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout + result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +91,7 @@ def logits(program, folder):
 @pytest.fixture(scope="module")
 def backends(program):
     """The processor's fastest, and any card. The lockstep driver would take hours at this size."""
-    names = run(program("logits"), "--list").split()
+    names = run(program("logits"), "--list").stdout.split()
     processors = [name for name in names if name.startswith("cpu")]
     return processors[-1:] + [name for name in names if not name.startswith(("cpu", "lockstep"))]
 
@@ -159,4 +152,6 @@ def test_a_mix_of_k_quants_gives_the_same_bits_under_any_schedule(peer, folder, 
     path = folder / "mix.gguf"
     run(peer / "build/bin/llama-quantize", folder / f"{NAME}.gguf", path, "Q4_K_M")
     for backend in backends:
-        assert "rows are the same" in run(program("test_model_invariance"), path, TEST_BACKENDS=backend)
+        assert (
+            "rows are the same" in run(program("test_model_invariance"), path, TEST_BACKENDS=backend).stdout
+        )
