@@ -70,6 +70,8 @@ static bool fits_64_bits(const char *digits, size_t count, bool negative) {
     return count < strlen(limit) || (count == strlen(limit) && memcmp(digits, limit, count) <= 0);
 }
 
+static const char HUGE_INTEGER[] = "an integer beyond 64 bits";
+
 static const char *scan_number(Scan *scan) {
     bool negative = skip_one_of(scan, "-");
     size_t start = scan->at;
@@ -89,7 +91,7 @@ static const char *scan_number(Scan *scan) {
         return "a malformed number";
     }
     if (scan->at == integer_end && !fits_64_bits(scan->text + start, integer_end - start, negative)) {
-        return "an integer beyond 64 bits";
+        return HUGE_INTEGER;
     }
     return NULL;
 }
@@ -177,6 +179,24 @@ bool json_parse(const char *text, size_t length, Json **value, Error *error) {
     return parsed;
 }
 
+// transformers writes "no limit" as an integer of 31 digits. Leaves `copy` empty if the text has none such.
+static void turn_huge_integers_real(const char *text, size_t length, Buffer *copy) {
+    Scan scan = {.text = text, .length = length};
+    size_t copied = 0;
+    while (scan.at < length) {
+        size_t start = scan.at;
+        if ((skip_one_of(&scan, "\"") ? scan_string(&scan) : scan_number(&scan)) == HUGE_INTEGER) {
+            buffer_append(copy, text + copied, scan.at - copied);
+            buffer_append_text(copy, ".0");
+            copied = scan.at;
+        }
+        scan.at += scan.at == start;
+    }
+    if (copied > 0) {
+        buffer_append(copy, text + copied, length - copied);
+    }
+}
+
 Json *json_read_object(const char *path, Error *error) {
     MappedFile file;
     if (!file_map(path, &file, error)) {
@@ -184,7 +204,13 @@ Json *json_read_object(const char *path, Error *error) {
     }
     Json *value = NULL;
     const char *text = file.size > 0 ? (const char *)file.bytes : "";
-    bool parsed = json_parse(text, file.size, &value, error) || error_prefix(error, "%s", path);
+    Buffer copy = {0};
+    turn_huge_integers_real(text, file.size, &copy);
+    bool parsed =
+        buffer_check(&copy, error) && ((copy.length > 0 ? json_parse(copy.data, copy.length, &value, error)
+                                                        : json_parse(text, file.size, &value, error)) ||
+                                       error_prefix(error, "%s", path));
+    buffer_free(&copy);
     file_unmap(&file);
     if (parsed && !json_object_is_type(value, json_type_object)) {
         error_set(error, ERROR_INVALID, "%s: expected a JSON object", path);

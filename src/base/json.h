@@ -17,7 +17,8 @@ enum {
 // Refuses what json-c would change in silence: integers beyond 64 bits, and keys that hold a NUL.
 bool json_parse(const char *text, size_t length, Json **value, Error *error);
 
-// The same for a file that must hold an object. The caller owns it. Errors name the path.
+// The same for a file that must hold an object. The caller owns it. Errors name the path. Here an integer
+// beyond 64 bits is read as a real number.
 Json *json_read_object(const char *path, Error *error);
 
 // Compact text, borrowed from `value` until it next changes or is written. NULL if memory ran out.

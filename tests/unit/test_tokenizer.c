@@ -65,7 +65,9 @@ static Tokenizer *load(const char *tokenizer_config, const char *generation_conf
 }
 
 static int set_up(void **state) {
-    *state = load("{\"bos_token\": {\"content\": \"<s>\"}, \"add_bos_token\": true}", "{}");
+    *state = load("{\"bos_token\": {\"content\": \"<s>\"}, \"add_bos_token\": true, "
+                  "\"model_max_length\": 1000000000000000019884624838656}",
+                  "{}");
     return 0;
 }
 
