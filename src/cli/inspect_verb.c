@@ -77,7 +77,8 @@ static void write_table(const HubReport *report, const char *draft, Buffer *out)
     write_row("name", inspection->name, out);
     write_row("download", report->download, out);
     write_row("path", report->path[0] != '\0' ? report->path : "not on this disk", out);
-    buffer_printf(out, "%-11s%s, for %s\n", "family", inspection->family, inspection->purpose);
+    write_row("family", inspection->family, out);
+    write_row("purpose", inspection->purpose, out);
     buffer_printf(out, "%-11s%s, %s: %.3g%s weights, %.2f bits each\n", "format", inspection->format,
                   size_text(inspection->size).text, count / (count < 999.5e6 ? 1e6 : 1e9),
                   count < 999.5e6 ? "M" : "B", count > 0 ? 8 * (double)inspection->size / count : 0);

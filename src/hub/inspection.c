@@ -72,7 +72,10 @@ static void describe_files(const Checkpoint *checkpoint, Inspection *inspection)
     }
     bool is_vision = strcmp(inspection->family, "clip") == 0;
     inspection->is_companion = is_vision || dflash_is_in(checkpoint);
-    inspection->purpose = is_vision ? "vision" : "draft";
+    inspection->purpose = "unknown";
+    if (inspection->is_companion) {
+        inspection->purpose = is_vision ? "vision" : "draft";
+    }
 }
 
 // ---- Whether it runs
@@ -93,12 +96,11 @@ static bool check_model(Runtime *runtime, Inspection *inspection, Error *error) 
         return error_set(error, ERROR_UNSUPPORTED, "it goes with a model, and does not run alone");
     }
     Recipe recipe = {0};
-    bool is_known = recipe_read(checkpoint, &recipe, error);
-    inspection->purpose = purpose_name(recipe.purpose);
-    if (!is_known ||
+    if (!recipe_read(checkpoint, &recipe, error) ||
         (recipe.purpose == PURPOSE_GENERATE && !model_describe(checkpoint, &runtime->description, error))) {
         return false;
     }
+    inspection->purpose = purpose_name(recipe.purpose);
     runtime->tokenizer = tokenizer_load(checkpoint, error);
     if (runtime->tokenizer == NULL) {
         return false;

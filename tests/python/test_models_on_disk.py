@@ -10,6 +10,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from gguf_copy import finish_copy
 from mock_hub import NAME, MockHub, Repository, User
 from serving import Server, serving
 
@@ -53,18 +54,12 @@ def rewrite(
     per_part = -(-len(reader.tensors) // parts) if parts > 1 else 0
     writer = gguf.GGUFWriter(folder / "m-F16.gguf", architecture, split_max_tensors=per_part)
     writer.add_string("general.description", "x" * (2 << 20))
-    for key, field in reader.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), *field.types[:2])
     for tensor in reader.tensors:
         if odd_type and tensor.name == "blk.1.ffn_up.weight":
             writer.add_tensor(tensor.name, np.zeros(tensor.shape[::-1], np.int16))
         else:
             writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_copy(reader, writer)
     return {name: contents + PADDING for name, contents in files_of(folder).items()}
 
 

@@ -8,9 +8,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
+from gguf_copy import finish_copy
 from openai.types import CreateEmbeddingResponse
+from safetensors.numpy import save_file
 from serving import KEY, Server, environment, serving
 
 ENCODERS = Path(__file__).parent.parent / "fixtures" / "encoders"
@@ -80,6 +83,49 @@ def test_gguf_matches_the_references(dunlin, tmp_path, name):
 def test_a_bert_reranker_without_its_pooler_is_refused(dunlin, tmp_path):
     said = refusal(dunlin, tmp_path, "serve", ENCODERS / "bert-reranker.gguf", "--port", "0")
     assert "left out the pooler" in said
+
+
+def test_bert_pooled_by_its_first_token(dunlin, tmp_path):
+    folder = copy("bert-embedding", tmp_path / "model")
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode": "cls"}))
+    with serving(dunlin, folder, tmp_path, "--backend", "cpu") as running:
+        check(running, "bert-first-token-embedding")
+
+
+def read_tensor(path: Path, name: str) -> np.ndarray:
+    """One of bf16, which numpy lacks."""
+    contents = path.read_bytes()
+    start = 8 + int.from_bytes(contents[:8], "little")
+    entry = json.loads(contents[8:start])[name]
+    first, end = entry["data_offsets"]
+    halves = np.frombuffer(contents[start + first : start + end], np.uint16)
+    return (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+
+
+def test_a_bert_reranker_in_a_gguf_that_has_its_pooler(dunlin, tmp_path):
+    reader = gguf.GGUFReader(ENCODERS / "bert-reranker.gguf")
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "bert")
+    for part in ("weight", "bias"):
+        pooler = read_tensor(ENCODERS / "bert-reranker" / "model.safetensors", f"bert.pooler.dense.{part}")
+        writer.add_tensor(f"cls.{part}", pooler)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    finish_copy(reader, writer)
+    with serving(dunlin, tmp_path / "model.gguf", tmp_path, "--backend", "cpu") as running:
+        check(running, "bert-reranker")
+
+
+def test_a_qwen3_reranker_that_was_made_a_classifier(dunlin, tmp_path):
+    folder = copy("qwen3-reranker", tmp_path / "model")
+    body = (folder / "model.safetensors").rename(folder / "body.safetensors")
+    added = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))["added_tokens"]
+    rows = {token["content"]: read_tensor(body, "model.embed_tokens.weight")[token["id"]] for token in added}
+    save_file({"score.weight": (rows["yes"] - rows["no"])[None]}, folder / "head.safetensors")
+    shards = {"model.norm.weight": body.name, "score.weight": "head.safetensors"}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    amend(folder / "config.json", architectures=["Qwen3ForSequenceClassification"], tie_word_embeddings=False)
+    with serving(dunlin, folder, tmp_path, "--backend", "cpu") as running:
+        check(running, "qwen3-reranker")
 
 
 def test_quantizing_changes_bert_a_little(dunlin, server, tmp_path):

@@ -66,7 +66,6 @@ static void read_texts(Engine *engine, const Json *expected, size_t first, Readi
     }
     pthread_mutex_unlock(&waiter.lock);
     reading->context = NULL;
-    assert_succeeds(reading->error.kind == ERROR_NONE, &reading->error);
 }
 
 // The distance from a recorded vector of length 1, or from a recorded probability.
@@ -97,6 +96,8 @@ static double measure(const char *name, const Json *expected) {
     Reading alone = {0};
     read_texts(engine, expected, 0, &together);
     read_texts(engine, expected, TEXT_COUNT - 1, &alone);
+    assert_succeeds(together.error.kind == ERROR_NONE, &together.error);
+    assert_succeeds(alone.error.kind == ERROR_NONE, &alone.error);
     assert_memory_equal(alone.passages[0].result, together.passages[TEXT_COUNT - 1].result,
                         (size_t)size * sizeof(float));
     double worst = 0;
@@ -135,12 +136,50 @@ static void test_model(void **state) {
     assert_true(within);
 }
 
+static const BackendOps *sound_ops;
+
+static bool finish_and_fail(Backend *backend, int32_t *tokens, Error *error) {
+    return sound_ops->finish(backend, tokens, error) && error_set(error, ERROR_SYSTEM, "the card fell out");
+}
+
+static Backend *open_failing(const BackendOptions *options, Error *error) {
+    static BackendOps ops;
+    Backend *backend = backend_open(&(Device){.kind = BACKEND_CPU}, options, error);
+    if (backend != NULL) {
+        sound_ops = backend->ops;
+        ops = *sound_ops;
+        ops.finish = finish_and_fail;
+        backend->ops = &ops;
+    }
+    return backend;
+}
+
+static void test_a_failed_step_ends_its_readings_and_all_later_ones(void **state) {
+    (void)state;
+    Error error;
+    Json *expected = json_read_object(fixture_path("encoders/expected.json").text, &error);
+    EngineOptions options = {
+        .backend = BACKEND_CPU, .threads = 1, .allows_encoders = true, .open_backend = open_failing};
+    Engine *engine = engine_open(fixture_path("encoders/bert-embedding").text, &options, &error);
+    assert_succeeds(expected != NULL && engine != NULL, &error);
+    for (int round = 0; round < 2; round++) {
+        Reading reading = {0};
+        read_texts(engine, expected, 0, &reading);
+        assert_message_has(&reading.error, "the card fell out");
+        assert_true(engine_load(engine).failed);
+        reading_free(&reading);
+    }
+    engine_close(engine);
+    json_object_put(expected);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         {.name = "bert-embedding", .test_func = test_model, .initial_state = "bert-embedding"},
         {.name = "bert-reranker", .test_func = test_model, .initial_state = "bert-reranker"},
         {.name = "qwen3-embedding", .test_func = test_model, .initial_state = "qwen3-embedding"},
         {.name = "qwen3-reranker", .test_func = test_model, .initial_state = "qwen3-reranker"},
+        cmocka_unit_test(test_a_failed_step_ends_its_readings_and_all_later_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
