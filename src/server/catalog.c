@@ -10,8 +10,14 @@ static bool has_sole_model(const Roster *roster) {
     return first != NULL && first->pinned && (first->next == NULL || !first->next->pinned);
 }
 
+// A model that was found on disk may have been removed or fetched anew since it was unloaded.
+static Place *find_current(const Roster *roster, const char *name) {
+    Place *place = roster_find(roster, name);
+    return place != NULL && (place->pinned || place->state != PLACE_EMPTY) ? place : NULL;
+}
+
 bool catalog_needs_disk(const Roster *roster, const char *name) {
-    return name != NULL && roster_find(roster, name) == NULL &&
+    return name != NULL && find_current(roster, name) == NULL &&
            (strpbrk(name, "/:") != NULL || !has_sole_model(roster));
 }
 
@@ -64,7 +70,7 @@ Place *catalog_choose(Roster *roster, const HubModels *on_disk, const char *name
         }
         return first;
     }
-    Place *place = roster_find(roster, name);
+    Place *place = find_current(roster, name);
     const HubModel *found = place == NULL ? catalog_find(on_disk, name) : NULL;
     if (found != NULL) {
         return roster_add(roster, found->name, found->path, error);

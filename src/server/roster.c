@@ -99,10 +99,22 @@ Place *roster_find_path(const Roster *roster, const char *path) {
     return place;
 }
 
+static bool move_place(Place *place, const char *path, Error *error) {
+    char *source = text_format(error, "%s", path);
+    if (source != NULL) {
+        free(place->source);
+        place->source = source;
+    }
+    return source != NULL;
+}
+
 Place *roster_add(Roster *roster, const char *name, const char *path, Error *error) {
     Place *place = roster_find(roster, name);
     place = place != NULL ? place : roster_find_path(roster, path);
-    return place != NULL ? place : add_place(roster, path, name, error);
+    if (place == NULL) {
+        return add_place(roster, path, name, error);
+    }
+    return place->pinned || place->state != PLACE_EMPTY || move_place(place, path, error) ? place : NULL;
 }
 
 // A pinned model is called what it calls itself, unless another has that name, as two files of one model do.

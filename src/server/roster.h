@@ -72,7 +72,8 @@ Place *roster_first(const Roster *roster);
 // A place for a model that the server is started with. `source` is copied.
 Place *roster_pin(Roster *roster, const char *source, Error *error);
 
-// The place of a model that was found on disk: a new one, unless the same files have one already.
+// The place of a model that was found on disk: a new one, unless that name or those files have one
+// already. An empty place takes the new path.
 Place *roster_add(Roster *roster, const char *name, const char *path, Error *error);
 
 // By its name, or by the source of a pinned one. NULL if there is none.

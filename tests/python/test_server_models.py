@@ -158,3 +158,12 @@ def test_an_idle_model_is_unloaded_and_comes_back_without_a_download(start, tmp_
         shutil.rmtree(tmp_path / "hub/models--owner--two")
         response = server.request("POST", CHAT, {"model": "owner/two", "messages": HELLO})
         assert (response.status, "dunlin pull" in response.error()) == (404, True)
+
+
+def test_a_model_that_was_pulled_anew_is_loaded_from_its_new_files(start, models, tmp_path):
+    with start("--max-memory", room_for(start, 1)) as server:
+        assert [ask(server, f"owner/{name}")[1] for name in ["one", "two"]] == ["one", "two"]
+        repository = tmp_path / "hub/models--owner--one"
+        shutil.copytree(models["three"], repository / "snapshots" / ("d" * 40))
+        (repository / "refs/main").write_text("d" * 40)
+        assert ask(server, "owner/one") == ("owner/one", "three")
