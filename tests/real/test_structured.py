@@ -4,12 +4,10 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import gguf
 from huggingface_hub import snapshot_download
-from qwen_vocabulary import write_qwen_tokenizer
+from reword import copy_with_qwens_vocabulary
 from schemas import ask_for_record, is_valid, varied_cases
 from serving import serving
-from tokenizing import gguf_fields
 
 
 def check_replies(server, count, max_tokens, at_once):
@@ -33,29 +31,6 @@ def test_every_finished_reply_fits_its_schema(dunlin, tmp_path):
     )
     with serving(dunlin, model, tmp_path, "--quant", "q8") as server:
         assert check_replies(server, 200, 150, 8)[0] >= 100
-
-
-def copy_with_qwens_vocabulary(source, target):
-    reader = gguf.GGUFReader(source)
-    size = len(reader.fields["tokenizer.ggml.tokens"].data)
-    fields = gguf_fields(write_qwen_tokenizer(target.parent), "qwen35")
-    spare = range(len(fields["tokens"]), size)
-    fields["tokens"] += [f"[PAD{number}]" for number in spare]
-    fields["token_type"] += [int(gguf.TokenType.UNUSED)] * len(spare)
-    writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
-    for key, field in reader.fields.items():
-        if not key.startswith(("GGUF.", "general.architecture", "tokenizer.ggml.")):
-            writer.add_key_value(key, field.contents(), *field.types)
-    for key, value in fields.items():
-        (writer.add_string if isinstance(value, str) else writer.add_array)(f"tokenizer.ggml.{key}", value)
-    writer.add_eos_token_id(fields["tokens"].index("<|im_end|>"))
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return target
 
 
 def test_the_share_of_masks_with_qwens_vocabulary(dunlin, program, tmp_path):
