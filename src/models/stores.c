@@ -16,9 +16,12 @@ static int window_pages(const Backend *backend, int window) {
     return divide_up(min_int(window, backend->options.limits.context), PAGE_TOKENS);
 }
 
+static int ring_size(const Backend *backend, int window) {
+    return window_pages(backend, window) + divide_up(ring_run_rows(backend, window), PAGE_TOKENS) + 1;
+}
+
 int ring_page_count(const Backend *backend, int window) {
-    int run = ring_run_rows(backend, window);
-    return window > 0 ? window_pages(backend, window) + divide_up(run, PAGE_TOKENS) + 1 : 0;
+    return window > 0 ? ring_size(backend, window) : 0;
 }
 
 // The first page of a sequence of `length` tokens that its next token sees.
@@ -115,7 +118,7 @@ bool stores_copy_page(const StoreSet *set, int page, Transfer *transfer, Error *
 static bool copy_ring(const StoreSet *set, int index, int slot, int length, Transfer *transfer,
                       Error *error) {
     const LayerMemory *layer = &set->layers[index];
-    int ring = ring_page_count(set->backend, layer->window);
+    int ring = ring_size(set->backend, layer->window);
     for (int page = first_needed_page(layer, length); page * PAGE_TOKENS < length; page++) {
         if (!copy_unit(set->backend, set->stores[index], slot * ring + page % ring, transfer, error)) {
             return false;

@@ -46,7 +46,7 @@ static void note_logprob(void *context, const Sampling *sampling, const float *l
     Seen *seen = context;
     double total = 0;
     for (int other = 0; other < count; other++) {
-        total += exp(logits[other]);
+        total += exp((double)logits[other]);
     }
     seen->logprobs[seen->count++ % REPLY] = logits[*token] - log(total);
 }
