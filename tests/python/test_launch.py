@@ -16,6 +16,7 @@ from serving import PATIENCE, serving
 AGENTS = ["claude", "codex", "opencode", "pi", "hermes"]
 STAND_IN = f"""#!{sys.executable} -S
 import json, os, sys
+os.closerange(3, 256)
 print(json.dumps({{"words": sys.argv[1:], "env": dict(os.environ)}}), flush=True)
 sys.stdin.read()
 sys.exit(int(os.environ.get("STATUS", 0)))
@@ -155,13 +156,11 @@ def test_a_missing_agent_is_named_with_its_installation(person, model):
 
 def test_a_model_that_cannot_serve_an_agent_is_refused(person, tmp_path):
     short = write_scripted_model(tmp_path / "short", ["la "])
-    line = person.refusal("launch", "claude", "--model", short, *FLAGS)
-    assert "would get 4096: choose a model with a longer one" in line
-    assert (
-        launch(person, "claude", "--model", short, "--force")[1]["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "4096"
-    )
+    words = ["launch", "claude", "--model", short, "--backend", "cpu", "--port", 0]
+    assert "would get 4096: choose a model with a longer one" in person.refusal(*words)
+    assert json.loads(person.run(*words, "--force").stdout)["env"]["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "4096"
     (short / "chat_template.jinja").unlink()
-    assert "no chat template" in person.refusal("launch", "claude", "--model", short, "--force", *FLAGS)
+    assert "no chat template" in person.refusal(*words, "--force")
 
 
 def test_a_taken_port_is_named_and_gets_no_request(person, model):
@@ -175,7 +174,7 @@ def test_a_taken_port_is_named_and_gets_no_request(person, model):
 
 
 def pretend_another_version(person):
-    [record] = (person.home / "servers").iterdir()
+    [record] = (person.home / "servers").glob("*.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"version": "0.0.1"}))
 
 

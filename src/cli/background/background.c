@@ -263,6 +263,7 @@ bool background_connect(const Wish *wish, Connection *connection, Error *error) 
 void connection_close(Connection *connection) {
     json_object_put(connection->status);
     key_free(&connection->key);
+    instance_let_go(&connection->instance);
     instance_free(&connection->instance);
     *connection = (Connection){0};
 }

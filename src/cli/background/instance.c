@@ -17,8 +17,7 @@
 
 enum {
     RECORD_FORMAT = 1,
-    LIFE_BYTE = 0,
-    USE_BYTE = 1,
+    MARK_DIVIDER = '@',
     LONGEST_RECORD = 1 << 16,
 };
 
@@ -31,35 +30,18 @@ const char *manager_name(Manager manager) {
     return MANAGER_NAMES[manager];
 }
 
-// ---- Locks ----
-
-static bool lock_byte(int file, short type, off_t byte) {
-    return fcntl(file, F_SETLK, &(struct flock){.l_type = type, .l_start = byte, .l_len = 1}) == 0;
-}
+// ---- Life ----
 
 // `*holder` is 0 or less for a process in another container or on another machine.
-static bool is_locked(int file, off_t byte, pid_t *holder) {
-    struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+static bool is_locked(int file, pid_t *holder) {
+    struct flock lock = {.l_type = F_WRLCK};
     bool locked = fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
     *holder = lock.l_pid;
     return locked;
 }
 
 bool instance_is_alive(const Instance *instance) {
-    return is_locked(instance->file, LIFE_BYTE, &(pid_t){0});
-}
-
-bool instance_is_held(const Instance *instance) {
-    return is_locked(instance->file, USE_BYTE, &(pid_t){0});
-}
-
-bool instance_hold(const Instance *instance, Error *error) {
-    return (fcntl(instance->file, F_SETFD, 0) == 0 && lock_byte(instance->file, F_RDLCK, USE_BYTE)) ||
-           error_from_errno(error, "cannot lock the record of the server at %s", instance->url);
-}
-
-void instance_let_go(const Instance *instance) {
-    (void)lock_byte(instance->file, F_UNLCK, USE_BYTE);
+    return is_locked(instance->file, &(pid_t){0});
 }
 
 bool instance_stop(const Instance *instance, Error *error) {
@@ -70,6 +52,59 @@ bool instance_stop(const Instance *instance, Error *error) {
         clock_sleep(STOP_PAUSE_SECONDS);
     }
     return true;
+}
+
+// ---- Marks ----
+
+static DIR *open_folder(Error *error) {
+    char *path = home_path("servers", error);
+    DIR *folder = path != NULL ? opendir(path) : NULL;
+    if (path != NULL && folder == NULL) {
+        error_write_errno(error, "%s", path);
+    }
+    free(path);
+    return folder;
+}
+
+static char *own_mark(const Instance *instance, Error *error) {
+    char name[64];
+    (void)snprintf(name, sizeof name, "servers/%s%c%ld", instance->name, MARK_DIVIDER, (long)getpid());
+    return home_path(name, error);
+}
+
+static bool is_living_mark(const char *name) {
+    const char *divider = strchr(name, MARK_DIVIDER);
+    long pid = divider != NULL ? strtol(divider + 1, NULL, 10) : 0;
+    return pid > 0 && kill((pid_t)pid, 0) == 0;
+}
+
+bool instance_hold(const Instance *instance, Error *error) {
+    char *path = own_mark(instance, error);
+    int mark = path != NULL ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+    bool held = path != NULL && ((mark >= 0 && close(mark) == 0) || error_from_errno(error, "%s", path));
+    free(path);
+    return held;
+}
+
+void instance_let_go(const Instance *instance) {
+    char *path = instance->record != NULL ? own_mark(instance, &(Error){0}) : NULL;
+    if (path != NULL) {
+        unlink(path);
+    }
+    free(path);
+}
+
+bool instance_is_held(const Instance *instance) {
+    DIR *folder = open_folder(&(Error){0});
+    if (folder == NULL) {
+        return false;
+    }
+    bool held = false;
+    for (const struct dirent *file; !held && (file = readdir(folder)) != NULL;) {
+        held = text_starts_with(file->d_name, instance->name) && is_living_mark(file->d_name);
+    }
+    closedir(folder);
+    return held;
 }
 
 // ---- Flags ----
@@ -175,9 +210,10 @@ static bool create_record(const char *folder, const Buffer *record, Error *error
     }
     own_record = mkostemp(draft, O_CLOEXEC);
     char *path = own_record >= 0 ? text_format(error, "%s.json", draft) : NULL;
-    bool created = (path != NULL && file_write_all(own_record, record->data, record->length) &&
-                    lock_byte(own_record, F_WRLCK, LIFE_BYTE) && rename(draft, path) == 0) ||
-                   error_from_errno(error, "cannot write in %s", folder);
+    bool created =
+        (path != NULL && file_write_all(own_record, record->data, record->length) &&
+         fcntl(own_record, F_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0 && rename(draft, path) == 0) ||
+        error_from_errno(error, "cannot write in %s", folder);
     if (!created && own_record >= 0) {
         unlink(draft);
     }
@@ -226,7 +262,8 @@ static void add_if_alive(int folder, const char *name, Instances *instances) {
     if (instance.file < 0) {
         return;
     }
-    if (!is_locked(instance.file, LIFE_BYTE, &instance.pid)) {
+    (void)snprintf(instance.name, sizeof instance.name, "%.15s", name);
+    if (!is_locked(instance.file, &instance.pid)) {
         unlinkat(folder, name, 0);
     } else if (instance.pid > 0 && read_record(&instance)) {
         instances->items[instances->count++] = instance;
@@ -243,19 +280,15 @@ static int compare_ages(const void *first, const void *second) {
 
 bool instances_list(Instances *instances, Error *error) {
     instances->count = 0;
-    char *path = home_path("servers", error);
-    if (path == NULL) {
-        return false;
-    }
-    DIR *folder = opendir(path);
-    bool listed = folder != NULL || errno == ENOENT || error_from_errno(error, "%s", path);
-    free(path);
+    DIR *folder = open_folder(error);
     if (folder == NULL) {
-        return listed;
+        return error->kind == ERROR_NOT_FOUND;
     }
     for (const struct dirent *file; instances->count < MOST_INSTANCES && (file = readdir(folder)) != NULL;) {
         if (text_ends_with(file->d_name, ".json")) {
             add_if_alive(dirfd(folder), file->d_name, instances);
+        } else if (strchr(file->d_name, MARK_DIVIDER) != NULL && !is_living_mark(file->d_name)) {
+            unlinkat(dirfd(folder), file->d_name, 0);
         }
     }
     closedir(folder);

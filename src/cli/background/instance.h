@@ -1,8 +1,11 @@
 // The servers that are running with this home, whoever started them.
 //
-// Each keeps a record under servers/, and a lock on the record's first byte for as long as it lives. The lock
-// tells its process, so neither a crash nor a reused process id or port can leave a record that misleads.
-// A client that must not lose its server, such as an agent between two turns, shares a lock on the second.
+// Each keeps a record under servers/, and a lock on it for as long as it lives. The lock tells its process,
+// so neither a crash nor a reused process id or port can leave a record that misleads.
+//
+// A client that must not lose its server, such as an agent between two turns, leaves a mark beside the
+// record: an empty file, named after the record and the client's process. A lock would not outlast an agent
+// that closes the files it inherits.
 #pragma once
 
 #include <sys/types.h>
@@ -21,8 +24,9 @@ typedef enum Manager {
 const char *manager_name(Manager manager);
 
 typedef struct Instance {
-    int file;     // owned: the record, open
-    Json *record; // owned; the text below is borrowed from it
+    int file;      // owned: the record, open
+    char name[16]; // of that file
+    Json *record;  // owned; the text below is borrowed from it
     pid_t pid;
     const char *url; // as a client on this machine reaches it: "http://127.0.0.1:8080"
     int port;
@@ -61,12 +65,11 @@ const GivenFlag *instance_lacks_flag(const Instance *instance, const FlagList *g
 // Whether it was started with any such flag that is not in `given`.
 bool instance_has_other_flags(const Instance *instance, const FlagList *given);
 
-// Marks it as in use until it is freed or the process ends, through an exec too. Listing the instances
-// again drops the mark.
+// Marks it as in use until this process lets go or ends, through an exec too.
 bool instance_hold(const Instance *instance, Error *error);
 void instance_let_go(const Instance *instance);
 
-// Whether another process has that mark on it.
+// Whether a living process has that mark on it.
 bool instance_is_held(const Instance *instance);
 
 // Asks it to stop, and waits until it has finished its requests and saved its cache.
