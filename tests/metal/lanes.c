@@ -62,7 +62,7 @@ static Operands *operands_of(const FiberOffer *offers, int lane) {
 
 static void multiply_for_all(const FiberOffer *offers) {
     float right[8][8];
-    for (int at = 0; at < 32; at++) {
+    for (size_t at = 0; at < 32; at++) {
         memcpy(&right[at / 4][at % 4 * 2], &operands_of(offers, HOLDERS[at / 4][at % 4])->right,
                sizeof(LanePair));
     }

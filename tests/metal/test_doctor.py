@@ -5,14 +5,32 @@ import re
 import subprocess
 
 import pytest
+from person import living_in
 
 TESTING = "testing the GPU's kernels"
+BRIEFLY = [
+    "--max-tokens",
+    "2",
+    "--temperature",
+    "0",
+    "--max-context",
+    "512",
+    "--threads",
+    "1",
+    "--draft",
+    "off",
+]
 
 
 @pytest.fixture
 def mac(program, tmp_path):
     def run(*words, fault=""):
-        environment = {**os.environ, "DUNLIN_HOME": str(tmp_path), "METAL_FAULT": fault}
+        environment = {
+            **os.environ,
+            "DUNLIN_HOME": str(tmp_path),
+            "DUNLIN_FOREGROUND": "1",
+            "METAL_FAULT": fault,
+        }
         command = [program("metal/metal_dunlin"), *words]
         return subprocess.run(
             command, env=environment, capture_output=True, text=True, errors="replace", check=False
@@ -24,18 +42,7 @@ def mac(program, tmp_path):
 @pytest.fixture
 def ask(mac, fixtures_dir):
     def run(*flags, fault=""):
-        words = [
-            "run",
-            fixtures_dir / "qwen3_5",
-            "Hi",
-            "--max-tokens",
-            "2",
-            "--temperature",
-            "0",
-            "--max-context",
-            "512",
-        ]
-        return mac(*words, "--threads", "1", "--draft", "off", *flags, fault=fault)
+        return mac("run", fixtures_dir / "qwen3_5", "Hi", *BRIEFLY, *flags, fault=fault)
 
     return run
 
@@ -85,6 +92,16 @@ def test_a_wrong_gpu_is_named_and_the_processor_answers(ask, fault, notice):
     demanded = ask("--backend", "metal", fault=fault)
     assert (demanded.returncode, demanded.stdout) == (1, "")
     assert notice in demanded.stderr
+
+
+def test_launch_names_the_kernel_whether_or_not_its_server_is_new(program, fixtures_dir, tmp_path):
+    with living_in(tmp_path / "person", program("metal/metal_dunlin")) as person:
+        person.install("pi", "#!/bin/sh\n")
+        for _ in range(2):
+            words = ["launch", "pi", "--model", fixtures_dir / "qwen3_5", "--port", "0", "--threads", "1"]
+            said = person.run(*words, METAL_FAULT="skip matmul_8").stderr
+            assert said.count("matmul_8 (matmul of 1 row)") == 1
+        assert len(person.servers()) == 1
 
 
 def test_the_doctor_reports_every_trial_and_withdraws_a_pass(mac, ask, tmp_path):

@@ -18,7 +18,7 @@ enum {
     KEY_DIGITS = 32,
 };
 
-static const char MAGIC[12] = "dunlin cache";
+static const char MAGIC[] = {'d', 'u', 'n', 'l', 'i', 'n', ' ', 'c', 'a', 'c', 'h', 'e'};
 static const char *const SUFFIXES[ENTRY_KIND_COUNT] = {".page", ".state", ".weights", ".row"};
 
 typedef struct Header {

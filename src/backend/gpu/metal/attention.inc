@@ -77,7 +77,7 @@ FUNCTION void score_tokens(DEVICE const uint8_t *record, Place place, int blocks
     int lane = lane_of(place);
     int token = warp_of(place) * 8 + matrix_row(lane);
     Floats2 scores[2] = {};
-    UNROLL for (int chunk = 0; chunk < SIZE / CHUNK_DIMENSIONS; chunk++) {
+    UNROLL_BY_FOUR for (int chunk = 0; chunk < SIZE / CHUNK_DIMENSIONS; chunk++) {
         Floats4 keys = load_entries<SIZE, IS_INT8>(record, 0, token, chunk, lane);
         Words4 pairs = memory->queries[chunk][lane];
         UNROLL for (int block = 0; block < 2; block++) {

@@ -43,6 +43,7 @@ struct Pointee<void> {
 #define PURE inline __attribute__((always_inline)) constexpr
 #define FUNCTION inline __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
+#define UNROLL_BY_FOUR _Pragma("clang loop unroll_count(4)")
 #define KEEP_LOOP _Pragma("clang loop unroll(disable)")
 
 typedef float2 Floats2;

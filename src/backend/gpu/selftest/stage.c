@@ -23,15 +23,14 @@ const Vector *stage_vector(Stage *stage, int length, float mean, float deviation
     return vector;
 }
 
-const Matrix *stage_matrix(Stage *stage, WeightType type, int rows, int columns, float deviation) {
+Matrix *stage_matrix(Stage *stage, WeightType type, int rows, int columns, float deviation) {
     Weights weights;
     uint64_t seed = random_next(&stage->random);
     if (!stage_is_sound(stage) ||
         !seeded_matrix(type, rows, columns, deviation, seed, &weights, &stage->failure)) {
         return NULL;
     }
-    const Matrix *matrix =
-        stage->backend->ops->create_matrix(stage->backend, &weights, NULL, &stage->failure);
+    Matrix *matrix = stage->backend->ops->create_matrix(stage->backend, &weights, NULL, &stage->failure);
     seeded_matrix_free(&weights);
     return matrix;
 }

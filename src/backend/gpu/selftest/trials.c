@@ -7,6 +7,7 @@ enum {
     OUTPUTS = 64,
     VOCABULARY = 1100, // two chunks
     CHOICE_ROWS = 3,
+    CHAIN_LENGTH = 201,
 };
 
 static const float EPSILON = 1e-5F;
@@ -19,7 +20,7 @@ static Norm make_norm(Stage *stage, int width) {
     return (Norm){stage_vector(stage, width, 1, 0.2F), EPSILON};
 }
 
-static const Matrix *make_weights(Stage *stage, WeightType type, int rows, int columns) {
+static Matrix *make_weights(Stage *stage, WeightType type, int rows, int columns) {
     return stage_matrix(stage, type, rows, columns, 1 / sqrtf((float)columns));
 }
 
@@ -44,6 +45,21 @@ static void play_transform(Stage *stage, const Trial *trial) {
         op.activation = ACTIVATION_GELU;
         stage->backend->ops->transform(stage->backend, &op);
         stage_finish(stage, output);
+    }
+}
+
+// Each launch adds to what the last one left, through more launches than one command buffer takes.
+static void play_chain(Stage *stage, const Trial *trial) {
+    Feed feed = stage_feed(stage, WIDTH);
+    const Vector *bias = stage_vector(stage, WIDTH, 0, 1);
+    if (stage_begin(stage, run_of(trial), &feed, 1)) {
+        TransformOp op = transform_of(feed.rows, feed.rows);
+        op.bias = bias;
+        op.input_scale = -1; // so that one launch out of turn changes all
+        for (int index = 0; index < CHAIN_LENGTH; index++) {
+            stage->backend->ops->transform(stage->backend, &op);
+        }
+        stage_finish(stage, feed.rows);
     }
 }
 
@@ -81,6 +97,21 @@ static void play_gate(Stage *stage, const Trial *trial) {
     op.parts[0].matrix = make_weights(stage, trial->type, OUTPUTS, WIDTH);
     op.parts[1].matrix = make_weights(stage, WEIGHT_Q6_K, OUTPUTS, WIDTH);
     op.parts[0].output = stage_rows(stage, ROWS_OPERAND, OUTPUTS);
+    if (stage_begin(stage, run_of(trial), &feed, 1)) {
+        stage->backend->ops->matmul(stage->backend, &op);
+        stage_finish(stage, op.parts[0].output);
+    }
+}
+
+static void play_rotation(Stage *stage, const Trial *trial) {
+    Feed feed = stage_feed(stage, WIDTH);
+    Matrix *matrix = make_weights(stage, trial->type, OUTPUTS, WIDTH);
+    Rotation rotation = {.signs = stage_vector(stage, WIDTH, -1, 0), .block_size = WIDTH};
+    MatmulOp op = {.input = feed.rows, .part_count = 1, .parts = {{.matrix = matrix}}};
+    op.parts[0].output = stage_rows(stage, ROWS_VALUES, OUTPUTS);
+    if (stage_is_sound(stage)) {
+        stage->backend->ops->set_rotation(stage->backend, matrix, rotation, &stage->failure);
+    }
     if (stage_begin(stage, run_of(trial), &feed, 1)) {
         stage->backend->ops->matmul(stage->backend, &op);
         stage_finish(stage, op.parts[0].output);
@@ -221,6 +252,7 @@ static void play_rank(Stage *stage, const Trial *trial) {
 const Trial TRIALS[] = {
     {"embedding", play_embed, RUN_PROMPT, 2, .type = WEIGHT_Q4_K},
     {"transform", play_transform, RUN_PROMPT, .row_count = 2},
+    {"order of launches", play_chain, RUN_PROMPT, .row_count = 1},
     {"convolution", play_convolve, RUN_PROMPT, .row_count = 3},
     {"matmul of 1 row", play_matmul, RUN_GENERATED, 1, .type = WEIGHT_Q4_K},
     {"matmul of 11 rows", play_matmul, RUN_GENERATED, 11, .type = WEIGHT_Q4_K},
@@ -228,6 +260,7 @@ const Trial TRIALS[] = {
     {"matmul of a prompt", play_matmul, RUN_PROMPT, 19, .type = WEIGHT_Q4_K},
     {"norm and gate", play_gate, RUN_GENERATED, 2, .type = WEIGHT_Q4_K},
     {"norm and gate of a prompt", play_gate, RUN_PROMPT, 2, .type = WEIGHT_Q4_K},
+    {"rotation", play_rotation, RUN_GENERATED, 2, .type = WEIGHT_Q4_K},
     {"experts of 1 row", play_experts, RUN_GENERATED, 1, .type = WEIGHT_Q8_0},
     {"experts of 3 rows", play_experts, RUN_GENERATED, 3, .type = WEIGHT_Q8_0},
     {"experts of a prompt", play_experts, RUN_PROMPT, 19, .type = WEIGHT_Q8_0},
