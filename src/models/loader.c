@@ -278,7 +278,8 @@ const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
     const Weights *weights = checkpoint_matrix(loader->checkpoint, name.text, rows, columns, loader->error);
     loader->failed = !weights;
     Rotation rotation = loader_rotation(loader, role, columns);
-    return !loader->failed && loader->backend ? create_matrix(loader, role, weights, rotation) : NULL;
+    bool places = weights && !loader->failed && loader->backend;
+    return places ? create_matrix(loader, role, weights, rotation) : NULL;
 }
 
 // Published drafts leave ".weight" off these.

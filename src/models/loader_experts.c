@@ -73,23 +73,19 @@ typedef struct Source {
     int first_row;
 } Source;
 
-static bool can_stack(Loader *loader, const Source *sources, int count) {
-    for (int expert = 0; expert < count && !loader->failed; expert++) {
-        const Tensor *tensor = sources[expert].tensor;
-        if (tensor->weights.type != sources[0].tensor->weights.type || tensor->weights.scales) {
-            error_write(loader->error, ERROR_UNSUPPORTED,
-                        "the tensor %s has a type in which it cannot join the layer's other experts",
-                        tensor->name);
-            loader->failed = true;
-        }
+static bool can_join(Loader *loader, const Tensor *tensor, const Tensor *first) {
+    if (tensor && first && (tensor->weights.type != first->weights.type || tensor->weights.scales)) {
+        error_write(loader->error, ERROR_UNSUPPORTED,
+                    "the tensor %s has a type in which it cannot join the layer's other experts",
+                    tensor->name);
+        loader->failed = true;
     }
-    return !loader->failed;
+    return tensor && !loader->failed;
 }
 
 // Takes `rows` rows from each source.
-static const Matrix *stack(Loader *loader, const Source *sources, int rows) {
-    int count = loader->config->experts.count;
-    if (!can_stack(loader, sources, count) || !loader->backend) {
+static const Matrix *stack(Loader *loader, const Source *sources, int count, int rows) {
+    if (!sources[0].tensor || !loader->backend) {
         return NULL;
     }
     Weights whole = sources[0].tensor->weights;
@@ -124,8 +120,11 @@ static const Matrix *load_part(Loader *loader, const Layout *layout, Part part, 
     for (int expert = 0; expert < count; expert++) {
         Name name = part_name(loader, layout, part, expert);
         sources[expert].tensor = loader_take(loader, name.text, (Shape){2, {rows, columns}});
+        if (!can_join(loader, sources[expert].tensor, sources[0].tensor)) {
+            return NULL;
+        }
     }
-    return stack(loader, sources, rows);
+    return stack(loader, sources, count, rows);
 }
 
 static const Matrix *load_half(Loader *loader, const Tensor *fused, Part part) {
@@ -134,7 +133,7 @@ static const Matrix *load_half(Loader *loader, const Tensor *fused, Part part) {
     for (int expert = 0; expert < shape.count; expert++) {
         sources[expert] = (Source){fused, (2 * expert + (int)part) * shape.width};
     }
-    return stack(loader, sources, shape.width);
+    return can_join(loader, fused, fused) ? stack(loader, sources, shape.count, shape.width) : NULL;
 }
 
 Experts load_experts(Loader *loader) {
