@@ -31,6 +31,7 @@ def user(dunlin, tmp_path, hub):
     (tmp_path / "tmp").mkdir()
     made = User(dunlin, tmp_path, hub)
     made.environment |= {"TMPDIR": str(tmp_path / "tmp"), "OLLAMA_MODELS": str(tmp_path / "ollama")}
+    made.environment["DUNLIN_FOREGROUND"] = "1"
     yield made
     assert list((tmp_path / "tmp").iterdir()) == []
 
