@@ -1,4 +1,4 @@
-"""`dunlin bench URL...`, with the real server beside a mock of another. No test depends on how fast either is."""
+"""`dunlin bench URL...`, with the real server beside a mock. No test depends on how fast either is."""
 
 import json
 import subprocess

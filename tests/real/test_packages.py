@@ -1,4 +1,4 @@
-"""An installation from a fresh clone, and the Debian package, each with the checkout gone. It builds everything."""
+"""An installation from a fresh clone, and the Debian package, each with the checkout gone."""
 
 import hashlib
 import shutil
