@@ -27,7 +27,8 @@ static Moments grid_moments(const WeightFormat *format) {
     int count = grid->width << grid->index_bits;
     int squares = 0;
     for (int at = 0; at < count; at++) {
-        int level = format->levels[grid_code(grid->entries[at / grid->width], grid->width, at % grid->width)];
+        int level =
+            weight_level(format, grid_code(grid->entries[at / grid->width], grid->width, at % grid->width));
         squares += level * level;
     }
     return (Moments){.square = (float)squares / (float)count};

@@ -19,10 +19,9 @@ static const int8_t IQ3_S_LEVELS[16] = {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -
 #define FLOATS(type, id, bytes)                                                                              \
     [WEIGHT_##type] = {.name = #type, .gguf_id = (id), .block_size = 1, .block_bytes = (bytes)}
 
-// A block of one span. The rest are WeightFormat's fields from `code_bits` to `multiplier_bits`, and any
-// others.
+// A block of one span. The rest are WeightFormat's fields from `code_bits` on.
 #define BLOCKS(type, id, Block, size, ...)                                                                   \
-    [WEIGHT_##type] = {#type, id, size, sizeof(Block), __VA_ARGS__, .span_size = (size)}
+    [WEIGHT_##type] = {#type, id, size, sizeof(Block), .span_size = (size), __VA_ARGS__}
 
 #define GRID(type, id, Block, levels, group, multiplier_bits, ...)                                           \
     BLOCKS(type, id, Block, 256, 4, 0, levels, group, multiplier_bits, .grid = {__VA_ARGS__})
@@ -34,10 +33,14 @@ static const int8_t IQ3_S_LEVELS[16] = {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -
     AFFINE(AFFINE##bits##_G##span, bits, span, SCALE_BF16),                                                  \
         AFFINE(AFFINE##bits##_G##span##_F16, bits, span, SCALE_F16),
 
+// clang-format off
 static const WeightFormat FORMATS[WEIGHT_TYPE_COUNT] = {
-    FLOATS(F32, 0, 4), FLOATS(F16, 1, 2), FLOATS(BF16, 30, 2),
+    FLOATS(F32, 0, 4),
+    FLOATS(F16, 1, 2),
+    FLOATS(BF16, 30, 2),
     // GGUF id; block and its size; code bits, zero code, levels; group size, multiplier bits.
-    BLOCKS(Q8_0, 8, BlockQ8, 32, 8, 128, NULL, 32, 0), BLOCKS(Q4_0, 2, BlockQ4, 32, 4, 8, NULL, 32, 0),
+    BLOCKS(Q8_0, 8, BlockQ8, 32, 8, 128, NULL, 32, 0),
+    BLOCKS(Q4_0, 2, BlockQ4, 32, 4, 8, NULL, 32, 0),
     BLOCKS(Q4_1, 3, BlockQ4Offset, 32, 4, 0, NULL, 32, 0, .has_offset = true),
     BLOCKS(Q5_0, 6, BlockQ5, 32, 5, 16, NULL, 32, 0),
     BLOCKS(Q5_1, 7, BlockQ5Offset, 32, 5, 0, NULL, 32, 0, .has_offset = true),
@@ -49,7 +52,8 @@ static const WeightFormat FORMATS[WEIGHT_TYPE_COUNT] = {
     BLOCKS(IQ4_NL, 20, BlockQ4, 32, 4, 0, IQ4_LEVELS, 32, 0),
     BLOCKS(IQ4_XS, 23, BlockIQ4XS, 256, 4, 0, IQ4_LEVELS, 32, 6),
     BLOCKS(MXFP4, 39, BlockMXFP4, 32, 4, 0, FP4_LEVELS, 32, 0, .scale_type = SCALE_EXPONENT),
-    BLOCKS(Q2_0, 42, BlockQ2, 64, 2, 1, NULL, 64, 0), BLOCKS(PQ2_0, 142, BlockPQ2, 128, 2, 1, NULL, 128, 0),
+    BLOCKS(Q2_0, 42, BlockQ2, 64, 2, 1, NULL, 64, 0),
+    BLOCKS(PQ2_0, 142, BlockPQ2, 128, 2, 1, NULL, 128, 0),
     BLOCKS(MLX_MXFP4, -1, uint8_t[16], 32, 4, 0, FP4_LEVELS, 32, 0, .scale_type = SCALE_EXPONENT),
     // GGUF id; block; levels; group size, multiplier bits; WeightGrid's fields.
     GRID(IQ1_S, 19, BlockIQ1S, IQ1_LEVELS, 32, 3, SIGNS_GROUP, 8, 11, 3, IQ1_S_ENTRIES),
@@ -59,7 +63,9 @@ static const WeightFormat FORMATS[WEIGHT_TYPE_COUNT] = {
     GRID(IQ2_S, 22, BlockIQ2S, IQ2_LEVELS, 16, 4, SIGNS_EACH, 8, 10, 3, IQ2_S_ENTRIES),
     GRID(IQ3_XXS, 18, BlockIQ3XXS, IQ3_XXS_LEVELS, 32, 4, SIGNS_EVEN, 4, 8, 2, IQ3_XXS_ENTRIES),
     GRID(IQ3_S, 21, BlockIQ3S, IQ3_S_LEVELS, 32, 4, SIGNS_EACH, 4, 9, 0, IQ3_S_ENTRIES),
-    EACH_AFFINE(AFFINE_FORMATS)};
+    EACH_AFFINE(AFFINE_FORMATS)
+};
+// clang-format on
 
 const WeightFormat *weight_format(WeightType type) {
     return &FORMATS[type];

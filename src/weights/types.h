@@ -85,12 +85,12 @@ typedef struct WeightFormat {
     int block_bytes;  // of Weights.data
 
     // The rest describes quantized types, and is zero for F32, F16 and BF16.
+    int span_size; // weights to a scale and an offset
     int code_bits;
     int zero_code;        // level(code) = code - zero_code, unless there is a table
     const int8_t *levels; // NULL, or level(code) = levels[code], with 16 entries
     int group_size;       // weights to a multiplier; equal to span_size if multiplier_bits is 0
     int multiplier_bits;  // 0: every multiplier is 1. Signed, unless there is an offset or a grid
-    int span_size;        // weights to a scale and an offset
     bool has_offset;      // if not, offsets and their multipliers are 0
     ScaleType scale_type; // of the offsets too
     WeightGrid grid;      // with one, multipliers are odd, and their lowest bit is not counted

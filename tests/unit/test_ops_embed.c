@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "support/batch.h"
 #include "support/estimate.h"
+#include "weights/seeded.h"
 
 // Decoding may round a weight's scaled level and its offset, either of which can be larger than the weight.
 static void check_decoded(Rig *rig, int row, const float *actual, const float *weights, int width) {
@@ -44,6 +45,25 @@ static void embed_decodes_every_type(Rig *rig) {
         int width = round_up(288, weight_format(type)->block_size);
         check_table(rig, type, 45, width, NULL);
         check_table(rig, type, 19, width, rig_shuffle(rig, 19));
+    }
+}
+
+static void weights_keep_their_size(Rig *rig) {
+    rig_seeded_matrix(rig, WEIGHT_F32, 1, 4096, NULL); // for the scratch memory that such rows need
+    for (WeightType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+        Error error;
+        Weights weights;
+        assert_succeeds(seeded_matrix(type, 64, 4096, 1, 0, &weights, &error), &error);
+        const WeightGrid *grid = &weight_format(type)->grid;
+        size_t size =
+            weights_size(&weights) + (grid->entries != NULL ? sizeof(uint16_t) << grid->index_bits : 0);
+        size_t before = rig->backend->held_size;
+        assert_succeeds(rig->ops->create_matrix(rig->backend, &weights, NULL, &error), &error);
+        seeded_matrix_free(&weights);
+        size_t taken = rig->backend->held_size - before;
+        if (taken < size || taken > size + size / 25) {
+            fail_test("%zu bytes of %s take %zu", size, weight_format(type)->name, taken);
+        }
     }
 }
 
@@ -157,6 +177,7 @@ int main(int count, char **arguments) {
     (void)count;
     const RigTest tests[] = {
         SMALL_TEST(embed_decodes_every_type),
+        SMALL_TEST(weights_keep_their_size),
         LARGE_TEST(embed_reads_real_shapes),
         SMALL_TEST(a_rotated_table_leaves_brought_embeddings_alone),
         SMALL_TEST(rows_may_bring_their_embeddings),

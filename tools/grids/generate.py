@@ -26,7 +26,7 @@ def pack(magnitudes: list[int]) -> int:
 def main() -> None:
     print(HEAD)
     for kind in TYPES:
-        kind.init_grid()
+        kind.init_grid()  # type: ignore[no-untyped-call]
         assert kind.grid is not None and kind.grid_map is not None
         magnitudes = np.searchsorted(kind.grid_map, kind.grid[0, 0])
         entries = [f"0x{pack(row):04x}," for row in magnitudes.tolist()]

@@ -70,7 +70,7 @@ static void multiply_prompt_by_simdgroups(Gpu *gpu, MatmulArguments arguments, i
 // Smaller threadgroups share a short prompt more evenly among the cores, and change no sum. Each costs its
 // panels, and about half a panel more for bringing in the rows.
 static int choose_panels(const MatmulArguments *arguments, int blocks, int core_count) {
-    int best = 0;
+    int best = PROMPT_MAX_PANELS;
     int least_cost = INT32_MAX;
     for (int panels = PROMPT_MAX_PANELS; panels > 0; panels -= arguments->mode == PRODUCT_GATE ? 2 : 1) {
         int waves = divide_up(blocks * divide_up(arguments->unit_count, panels), core_count);

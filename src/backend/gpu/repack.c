@@ -111,11 +111,11 @@ static void place_multipliers(int kind, const Slice *slice, int row, uint8_t *ti
 // ---- With a grid ----
 
 static uint16_t *half_at(int kind, uint8_t *tile, int index, int lane) {
-    return (uint16_t *)(tile + tile_multipliers_at(kind)) + index * LANES + lane;
+    return (uint16_t *)(tile + tile_multipliers_at(kind)) + (index * LANES + lane);
 }
 
 static uint32_t *signs_at(int kind, uint8_t *tile, int lane, int quarter) {
-    return (uint32_t *)(tile + tile_high_plane_at(kind)) + lane * 4 + quarter;
+    return (uint32_t *)(tile + tile_high_plane_at(kind)) + (lane * 4 + quarter);
 }
 
 static void place_run(int kind, const Slice *slice, int row, int run, uint8_t *tile) {
