@@ -80,30 +80,34 @@ static double value_of(const Series *series, const EngineStatus *status) {
     }
 }
 
+typedef struct Snapshot {
+    const Place *place;
+    EngineStatus status;
+} Snapshot;
+
 // A metric's samples must stand together, so every engine is asked before any is written.
 static bool write_engines(const Roster *roster, Buffer *out, Error *error) {
-    Buffer statuses = {0};
+    Buffer taken = {0};
     for (const Place *place = roster_first(roster); place != NULL; place = place->next) {
-        EngineStatus *status = place->model != NULL ? buffer_extend(&statuses, sizeof *status) : NULL;
-        if (status != NULL) {
-            engine_status(place->model->engine, status);
+        Snapshot *snapshot = place->model != NULL ? buffer_extend(&taken, sizeof *snapshot) : NULL;
+        if (snapshot != NULL) {
+            snapshot->place = place;
+            engine_status(place->model->engine, &snapshot->status);
         }
     }
-    bool asked = buffer_check(&statuses, error);
-    for (const Series *series = ENGINE_SERIES; asked && series < ENGINE_SERIES + COUNT_OF(ENGINE_SERIES);
-         series++) {
+    const Snapshot *snapshots = (const void *)taken.data;
+    for (const Series *series = ENGINE_SERIES; series < ENGINE_SERIES + COUNT_OF(ENGINE_SERIES); series++) {
         if (series->help != NULL) {
             write_head(series->name, series->help, out);
         }
-        const EngineStatus *status = (const void *)statuses.data;
-        for (const Place *place = roster_first(roster); place != NULL; place = place->next) {
-            if (place->model != NULL) {
-                write_sample(series->name, place, series->label, value_of(series, status++), out);
-            }
+        for (size_t i = 0; i < taken.length / sizeof *snapshots; i++) {
+            write_sample(series->name, snapshots[i].place, series->label,
+                         value_of(series, &snapshots[i].status), out);
         }
     }
-    buffer_free(&statuses);
-    return asked;
+    bool whole = buffer_check(&taken, error);
+    buffer_free(&taken);
+    return whole;
 }
 
 static void write_places(const Roster *roster, Buffer *out) {
