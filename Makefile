@@ -6,6 +6,9 @@ PREFIX = /usr/local
 BUILD = build
 CMAKE_FLAGS =
 
+# zsh and dash leave the ~ of PREFIX=~/.local as it is.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+
 export CMAKE_GENERATOR ?= Ninja
 export DUNLIN_BUILD = $(abspath $(BUILD))
 

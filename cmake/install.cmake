@@ -28,9 +28,13 @@ endif()
 # scripts/uninstall reads this list, so it needs neither this build nor this version.
 install(CODE "set(list_name ${CMAKE_INSTALL_DATADIR}/dunlin/installed-files)")
 install(CODE [[
-    string(REPLACE "${CMAKE_INSTALL_PREFIX}/" "" files "${CMAKE_INSTALL_MANIFEST_FILES}")
-    string(JOIN "\n" lines "version 1" ${files} ${list_name} "")
-    file(WRITE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/${list_name}" "${lines}")
+    get_filename_component(prefix "${CMAKE_INSTALL_PREFIX}/" ABSOLUTE)
+    set(lines "version 1\n")
+    foreach(path IN LISTS CMAKE_INSTALL_MANIFEST_FILES)
+        file(RELATIVE_PATH path "${prefix}" "${path}")
+        string(APPEND lines "${path}\n")
+    endforeach()
+    file(WRITE "$ENV{DESTDIR}${prefix}/${list_name}" "${lines}${list_name}\n")
 ]])
 
 if(DUNLIN_NVCC)

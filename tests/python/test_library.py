@@ -91,6 +91,22 @@ def test_the_example_builds_against_an_installation_that_then_goes_whole(build_d
     ]
 
 
+@pytest.mark.parametrize("prefix", ["~/local", "local", "./local/"])
+def test_a_prefix_may_be_relative_or_start_from_the_home(build_dir, repository, tmp_path, prefix):
+    (tmp_path / "scripts").symlink_to(repository / "scripts")
+
+    def make(*words):
+        command = ["make", "-f", repository / "Makefile", f"BUILD={build_dir}", f"PREFIX={prefix}", *words]
+        output_of(*command, cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)})
+        return {path.name for path in (tmp_path / "local").rglob("*") if not path.is_dir()}
+
+    extras = (
+        ["dunlin.plist"] if sys.platform == "darwin" else ["dunlin.service", "dunlin.desktop", "dunlin.svg"]
+    )
+    assert make("--old-file=installables", "install") >= {"dunlin.1", "_dunlin", "dunlin.fish", *extras}
+    assert make("uninstall") == set()
+
+
 def test_only_the_header_is_exported(library):
     assert hasattr(library, "dunlin_version")
     assert not hasattr(library, "engine_open")
