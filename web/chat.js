@@ -86,6 +86,17 @@ function remove(listed) {
   listConversations();
 }
 
+// A new tab opens the same conversation, and must not go on from an old copy of it.
+function followOtherTab() {
+  const kept = replying ? null : storage.loadConversation(conversation.id);
+  if (kept && JSON.stringify(kept.messages) !== JSON.stringify(conversation.messages)) {
+    conversation = kept;
+    showConversation();
+  } else {
+    listConversations();
+  }
+}
+
 function keep(changed) {
   if (changed.messages.length === 0) {
     storage.deleteConversation(changed.id);
@@ -174,7 +185,9 @@ async function send() {
 // ---- Controls ----
 
 async function listModels() {
-  const names = (await get("v1/models")).data.map((model) => model.id);
+  // A model's purpose is known only once it has been loaded.
+  const models = (await get("v1/models")).data.filter(({ purpose }) => (purpose ?? "generation") === "generation");
+  const names = models.map((model) => model.id);
   byId("model").replaceChildren(...names.map((name) => element("option", { value: name }, name)));
   if (names.includes(storage.setting("model"))) byId("model").value = storage.setting("model");
 }
@@ -230,7 +243,7 @@ addEventListener("keydown", (event) => {
     showDrawer(null);
   }
 });
-addEventListener("storage", listConversations);
+addEventListener("storage", followOtherTab);
 addEventListener("pagehide", () => {
   if (replying) {
     conversation.messages.at(-1).note = "Stopped";

@@ -185,6 +185,30 @@ def test_the_picker_chooses_the_model(visit, tmp_path):
     assert page.texts(".reply p") == ["One", "Two"]
 
 
+def test_the_picker_leaves_out_a_model_that_cannot_chat(visit, fixtures_dir):
+    page = visit(["Hi"], fixtures_dir / "encoders" / "bert-embedding")
+    names = page.texts("option")
+    assert "model" in names and "bert-embedding" not in names
+    assert "bert-embedding" in [model.id for model in page.server.client.models.list()]
+
+
+def test_two_tabs_on_one_conversation_lose_no_message(visit):
+    page = visit(["Hi"])
+    page.say("One")
+    first_tab = page.browser.current_window_handle
+    page.browser.switch_to.new_window("tab")
+    try:
+        page.browser.get(page.url)
+        page.say("Two")
+    finally:
+        page.browser.close()
+        page.browser.switch_to.window(first_tab)
+    page.until(lambda: page.texts(".reply p") == ["Hi", "Hi"])
+    page.say("Three")
+    page.browser.refresh()
+    assert page.texts(".user") == ["One", "Two", "Three"]
+
+
 def test_a_refused_message_is_explained_and_handed_back(visit):
     page = visit(["Hi"], "--max-context", "256")
     page.say("long " * 60)
