@@ -14,7 +14,8 @@ static void the_best_model_that_leaves_an_agents_context_is_chosen(void **state)
         {BACKEND_CUDA, 80, "qwen3.8:27b"}, {BACKEND_CUDA, 23, "qwen3.8:27b"},
         {BACKEND_CUDA, 16, "qwen3.8:27b"}, {BACKEND_CUDA, 12, "qwen3.5:9b"},
         {BACKEND_CUDA, 8, "qwen3.5:4b"},   {BACKEND_CPU, 32, "qwen3.8:27b"},
-        {BACKEND_CPU, 16, "qwen3.5:9b"},   {BACKEND_CPU, 8, "qwen3.5:2b"},
+        {BACKEND_CPU, 24, "qwen3.5:9b"},   {BACKEND_CPU, 16, "qwen3.5:9b"},
+        {BACKEND_CPU, 8, "qwen3.5:2b"},
     };
     for (size_t index = 0; index < sizeof CASES / sizeof *CASES; index++) {
         Choice choice;
