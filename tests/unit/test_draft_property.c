@@ -166,7 +166,7 @@ static void run_asks(World *world, Ask *asks, int count, SpyOptions options) {
     spy_close(engine);
 }
 
-static void check_ask(const Ask *ask, bool stays_cached) {
+static void check_ask(const Ask *ask, bool stays_cached, bool saves_states) {
     const Timings *timings = &ask->drafted.reply.ending.timings;
     const Timings *plain = &ask->plain.reply.ending.timings;
     assert_same_reply(&ask->drafted.reply, &ask->plain.reply);
@@ -181,15 +181,18 @@ static void check_ask(const Ask *ask, bool stays_cached) {
     int next = start + ask->plain.reply.count + 1;
     assert_memory_equal(ask->drafted.logits[next], ask->plain.logits[next], row_size);
     // A reply of a few tokens is not worth a state of its own, and the next turn goes on from the prompt's.
-    int kept = ask->plain.reply.count < STOP_GAP ? start - 1 : next - 2;
+    bool was_just_saved = saves_states && start > STOP_GAP && ask->plain.reply.count < STOP_GAP;
+    int kept = was_just_saved ? start - 1 : next - 2;
     assert_true(!stays_cached || ask->drafted.next_turn.ending.timings.cache_n >= kept);
 }
 
 static void check_drafted(World *world, int count, SpyOptions options) {
     world->drafting = true;
     run_asks(world, world->asks, count, options);
+    // A draft model may have a state, even beside a model that has none.
+    bool saves_states = strcmp(world->model, "llama.gguf") != 0 || options.engine.draft.model != NULL;
     for (int index = 0; index < count; index++) {
-        check_ask(&world->asks[index], options.engine.max_pages == 0);
+        check_ask(&world->asks[index], options.engine.max_pages == 0, saves_states);
     }
 }
 
