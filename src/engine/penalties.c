@@ -16,7 +16,8 @@ struct TokenTally {
 };
 
 int penalties_most_changes(int vocabulary, int reply_length) {
-    return min_int(vocabulary, REQUEST_MAX_BIASES + MOST_END_TOKENS + REPETITION_WINDOW + reply_length);
+    int forbidden = MOST_END_TOKENS + TOKENIZER_MAX_SUPPRESSED;
+    return min_int(vocabulary, REQUEST_MAX_BIASES + forbidden + REPETITION_WINDOW + reply_length);
 }
 
 static bool penalizes(const SamplingSettings *settings) {
@@ -43,12 +44,10 @@ static void add_to_tally(Penalties *penalties, int32_t token, TokenTally additio
     };
 }
 
-static void forbid_end_tokens(Penalties *penalties, const Tokenizer *tokenizer, int vocabulary) {
-    int count = 0;
-    const int32_t *ends = tokenizer_end_tokens(tokenizer, &count);
-    for (int index = 0; index < min_int(count, MOST_END_TOKENS); index++) {
-        if (ends[index] < vocabulary) {
-            add_to_tally(penalties, ends[index], (TokenTally){.bias = -INFINITY});
+static void forbid(Penalties *penalties, const int32_t *tokens, int count, int vocabulary) {
+    for (int index = 0; index < count; index++) {
+        if (tokens[index] < vocabulary) {
+            add_to_tally(penalties, tokens[index], (TokenTally){.bias = -INFINITY});
         }
     }
 }
@@ -57,7 +56,9 @@ bool penalties_init(Penalties *penalties, const Request *request, const Tokenize
                     int reply_length, Error *error) {
     *penalties = (Penalties){.settings = request->sampling};
     bool counts_tokens = penalizes(&request->sampling);
-    if (!counts_tokens && request->bias_count == 0 && !request->ignore_eos) {
+    int suppressed_count = 0;
+    const int32_t *suppressed = tokenizer_suppressed_tokens(tokenizer, &suppressed_count);
+    if (!counts_tokens && request->bias_count == 0 && !request->ignore_eos && suppressed_count == 0) {
         return true;
     }
     size_t capacity = (size_t)penalties_most_changes(vocabulary, counts_tokens ? reply_length : 0);
@@ -71,8 +72,11 @@ bool penalties_init(Penalties *penalties, const Request *request, const Tokenize
         const LogitBias *bias = &request->biases[index];
         add_to_tally(penalties, bias->token, (TokenTally){.bias = bias->bias});
     }
+    forbid(penalties, suppressed, suppressed_count, vocabulary);
     if (request->ignore_eos) {
-        forbid_end_tokens(penalties, tokenizer, vocabulary);
+        int end_count = 0;
+        const int32_t *ends = tokenizer_end_tokens(tokenizer, &end_count);
+        forbid(penalties, ends, min_int(end_count, MOST_END_TOKENS), vocabulary);
     }
     if (counts_tokens) {
         int count = request->token_count;

@@ -121,6 +121,13 @@ void tokenizer_add_usual_ends(Tokenizer *tokenizer) {
     tokenizer_add_end(tokenizer, tokenizer_find(tokenizer, "<|tool_response>"));
 }
 
+void tokenizer_suppress(Tokenizer *tokenizer, int64_t id) {
+    if (tokenizer_checked_id(tokenizer, id) != TOKEN_NONE &&
+        tokenizer->suppressed_count < TOKENIZER_MAX_SUPPRESSED) {
+        tokenizer->suppressed[tokenizer->suppressed_count++] = (int32_t)id;
+    }
+}
+
 int tokenizer_size(const Tokenizer *tokenizer) {
     return tokenizer->size;
 }
@@ -160,6 +167,11 @@ int32_t tokenizer_closing(const Tokenizer *tokenizer) {
 const int32_t *tokenizer_end_tokens(const Tokenizer *tokenizer, int *count) {
     *count = tokenizer->end_count;
     return tokenizer->ends;
+}
+
+const int32_t *tokenizer_suppressed_tokens(const Tokenizer *tokenizer, int *count) {
+    *count = tokenizer->suppressed_count;
+    return tokenizer->suppressed;
 }
 
 bool tokenizer_is_end(const Tokenizer *tokenizer, int32_t id) {

@@ -11,7 +11,8 @@ typedef struct Checkpoint Checkpoint;
 typedef struct Tokenizer Tokenizer;
 
 enum {
-    TOKEN_NONE = -1
+    TOKEN_NONE = -1,
+    TOKENIZER_MAX_SUPPRESSED = 256,
 };
 
 // A growing run of token ids. A zeroed TokenList is empty and ready.
@@ -81,3 +82,6 @@ int32_t tokenizer_closing(const Tokenizer *tokenizer);
 // Every token that ends a reply: EOS, end of turn and end of text. Borrowed.
 const int32_t *tokenizer_end_tokens(const Tokenizer *tokenizer, int *count);
 bool tokenizer_is_end(const Tokenizer *tokenizer, int32_t id);
+
+// The tokens that the model's makers say it must never draw: at most TOKENIZER_MAX_SUPPRESSED. Borrowed.
+const int32_t *tokenizer_suppressed_tokens(const Tokenizer *tokenizer, int *count);

@@ -145,6 +145,16 @@ static bool read_flag(const Metadata *metadata, const char *key, bool *flag, Err
     return !metadata_has(metadata, key) || metadata_flag(metadata, key, flag, error);
 }
 
+// Like the makers' other advice, a malformed list is no reason to refuse a model.
+static void read_suppressed(Tokenizer *tokenizer, const Metadata *metadata) {
+    int count = 0;
+    int64_t *ids = metadata_integers(metadata, "tokenizer.ggml.suppress_tokens", &count, &(Error){0});
+    for (int index = 0; ids != NULL && index < count; index++) {
+        tokenizer_suppress(tokenizer, ids[index]);
+    }
+    free(ids);
+}
+
 static bool read_roles(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {
     int32_t end_of_turn = TOKEN_NONE;
     int32_t end_of_message = TOKEN_NONE;
@@ -157,6 +167,7 @@ static bool read_roles(Tokenizer *tokenizer, const Metadata *metadata, Error *er
     tokenizer_add_usual_ends(tokenizer);
     tokenizer_add_end(tokenizer, end_of_turn);
     tokenizer_add_end(tokenizer, end_of_message);
+    read_suppressed(tokenizer, metadata);
     bool wants_eos = false;
     bool fine = read_flag(metadata, "tokenizer.ggml.add_bos_token", &tokenizer->wants_bos, error) &&
                 read_flag(metadata, "tokenizer.ggml.add_eos_token", &wants_eos, error);
@@ -206,7 +217,10 @@ static bool read_sentencepiece(Tokenizer *tokenizer, const Metadata *metadata, b
     bool fine = read_tokens(tokenizer, metadata, error) &&
                 (has_scores ? read_scores : read_merges)(tokenizer, metadata, error);
     tokenizer->wants_bos = true;
-    return fine && read_roles(tokenizer, metadata, error);
+    fine = fine && read_roles(tokenizer, metadata, error);
+    // Gemma 4's first files say that it wants no BOS, and without one it writes nonsense.
+    tokenizer->wants_bos |= !has_scores;
+    return fine;
 }
 
 static bool read_definition(Tokenizer *tokenizer, const Metadata *metadata, Error *error) {

@@ -116,6 +116,8 @@ struct Tokenizer {
     bool wants_bos;
     int32_t ends[TOKENIZER_MAX_ENDS];
     int end_count;
+    int32_t suppressed[TOKENIZER_MAX_SUPPRESSED];
+    int suppressed_count;
 };
 
 // ---- Loading: create, set every token, index, then add the merges in order of rank.
@@ -154,6 +156,9 @@ void tokenizer_add_end(Tokenizer *tokenizer, int32_t id);
 
 // Adds EOS and the well-known ends of a turn, which files often forget to list.
 void tokenizer_add_usual_ends(Tokenizer *tokenizer);
+
+// Takes any number, and leaves out those that are no token's.
+void tokenizer_suppress(Tokenizer *tokenizer, int64_t id);
 
 // ---- Encoding
 

@@ -281,6 +281,15 @@ static void read_listed_ids(Tokenizer *tokenizer, const Json *config) {
     }
 }
 
+static void read_generation_config(Tokenizer *tokenizer, const Json *config) {
+    read_listed_ids(tokenizer, config);
+    Json *suppressed = json_member(config, "suppress_tokens");
+    for (size_t index = 0; index < json_length(suppressed); index++) {
+        Json *id = json_object_array_get_idx(suppressed, index);
+        tokenizer_suppress(tokenizer, json_is_number(id) ? json_object_get_int64(id) : TOKEN_NONE);
+    }
+}
+
 static void read_model_config(Tokenizer *tokenizer, const Json *config) {
     read_listed_ids(tokenizer, config);
     read_listed_ids(tokenizer, json_member(config, "text_config"));
@@ -325,7 +334,7 @@ Tokenizer *tokenizer_load_folder(const char *folder, Error *error) {
         path != NULL && tokenizer_file_read(path, &file, error) ? tokenizer_create(error) : NULL;
     bool loaded = tokenizer != NULL &&
                   (read_definition(tokenizer, &file, error) || error_prefix(error, "%s", path)) &&
-                  read_optional(tokenizer, folder, "generation_config.json", read_listed_ids, error) &&
+                  read_optional(tokenizer, folder, "generation_config.json", read_generation_config, error) &&
                   read_optional(tokenizer, folder, "config.json", read_model_config, error) &&
                   read_optional(tokenizer, folder, "tokenizer_config.json", read_tokenizer_config, error);
     tokenizer_file_free(&file);

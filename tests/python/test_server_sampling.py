@@ -1,6 +1,11 @@
 """Sampling fields and their defaults, on a tiny model whose logits are close enough for them to matter."""
 
+import json
+import shutil
+
+import gguf
 import pytest
+from gguf_copy import finish_copy
 from serving import serving
 
 CHAT = "/v1/chat/completions"
@@ -67,3 +72,30 @@ def test_logit_bias_and_ignore_eos(server):
     ended = server.post(CHAT, **fields)
     assert (ended["choices"][0]["finish_reason"], ended["choices"][0]["message"]["content"]) == ("stop", "")
     assert server.post(CHAT, **fields, ignore_eos=True)["usage"]["completion_tokens"] == 5
+
+
+def suppress_in_folder(model, target, tokens):
+    shutil.copytree(model, target)
+    (target / "generation_config.json").write_text(json.dumps({"suppress_tokens": tokens}))
+
+
+def suppress_in_gguf(model, target, tokens):
+    reader = gguf.GGUFReader(model.with_suffix(".gguf"))
+    writer = gguf.GGUFWriter(target, "qwen3")
+    writer.add_array("tokenizer.ggml.suppress_tokens", tokens)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    finish_copy(reader, writer)
+
+
+@pytest.mark.parametrize("suppress", [suppress_in_folder, suppress_in_gguf])
+def test_a_token_that_the_model_suppresses_is_never_drawn(dunlin, model, tmp_path, server, suppress):
+    (letter,), (other,) = (server.post("/tokenize", content=text)["tokens"] for text in "xy")
+    suppressed = [token for token in range(256) if token != other]
+    suppress(model, tmp_path / "copy", [*suppressed, 10**6])
+    with serving(dunlin, tmp_path / "copy", tmp_path) as strict:
+        assert complete(strict, logit_bias={letter: 100, other: 50}) == "y" * 40
+        # A request that changes no logit itself. Only the tokens after the bytes are left to it.
+        plain = {"ignore_eos": False, "temperature": 5, "top_k": -1, "top_p": 1}
+        assert "\ufffd" in complete(server, **plain)
+        assert "\ufffd" not in complete(strict, **plain)

@@ -98,6 +98,10 @@ def test_sentencepiece_from_json_and_from_both_kinds_of_gguf(probe, tmp_path):
     fields = gguf_fields(tmp_path, "default") | {"add_space_prefix": False}
     check(probe, write_gguf(tmp_path / "merges.gguf", fields | {"model": "gemma4"}), reference, texts)
 
+    # Gemma 4's first files wrongly say that it wants no BOS.
+    early = fields | {"model": "gemma4", "bos_token_id": 5, "add_bos_token": False}
+    assert tokenize(probe, write_gguf(tmp_path / "early.gguf", early), [""], "--bos")["tokens"] == [[5]]
+
     # SentencePiece ranks tokens and not pairs, so any two that spell a token may join.
     vocabulary = reference.get_vocab(with_added_tokens=False)
     scores = [-float(number) for number in range(len(fields["tokens"]))]
