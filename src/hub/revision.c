@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "weights/safetensors.h"
 
 bool is_hex(const char *text, size_t digits) {
     return text != NULL && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
@@ -89,8 +90,11 @@ static bool require(Revision *revision, const char *path, FileRole role, Error *
 
 // ---- Safetensors
 
-static bool choose_shards(Revision *revision, Error *error) {
-    Json *shards = json_member(revision->shard_index, "weight_map");
+static bool is_in_revision(const void *revision, const char *path) {
+    return revision_find(revision, path) != NULL;
+}
+
+static bool choose_listed_shards(Revision *revision, Json *shards, Error *error) {
     if (!json_object_is_type(shards, json_type_object) || json_object_object_length(shards) == 0) {
         return error_set(error, ERROR_INVALID, SHARD_INDEX " names no weights");
     }
@@ -104,7 +108,17 @@ static bool choose_shards(Revision *revision, Error *error) {
             return false;
         }
     }
-    return require(revision, SHARD_INDEX, FILE_SETTINGS, error);
+    return true;
+}
+
+static bool choose_shards(Revision *revision, Error *error) {
+    Json *shards = json_member(revision->shard_index, "weight_map");
+    int unlisted = safetensors_unlisted_shards(shards, is_in_revision, revision);
+    bool chosen = unlisted > 0 || choose_listed_shards(revision, shards, error);
+    for (int number = 1; chosen && number <= unlisted; number++) {
+        chosen = require(revision, safetensors_shard_name(number, unlisted).text, FILE_WEIGHTS, error);
+    }
+    return chosen && require(revision, SHARD_INDEX, FILE_SETTINGS, error);
 }
 
 static bool choose_safetensors(Revision *revision, Error *error) {
@@ -151,11 +165,19 @@ static bool same_model(GgufPath first, GgufPath second) {
            memcmp(first.stem, second.stem, first.length) == 0;
 }
 
-// Vision encoders, draft heads and calibration data lie beside the models, under the same suffixes.
-static bool is_companion(const char *path) {
+// Vision encoders, drafts and calibration data lie beside the models, under the same suffixes.
+static bool is_companion(const Revision *revision, const char *path) {
+    static const char *const STARTS[] = {"mtp-", "dspark-", "eagle3-", "imatrix"};
     const char *name = path_name(path);
-    return strcasestr(name, "mmproj") != NULL || strncasecmp(name, "mtp-", 4) == 0 ||
-           strncasecmp(name, "imatrix", 7) == 0 || text_ends_with(name, "imatrix.gguf");
+    if (!revision->is_draft && text_starts_with(name, "dflash-")) {
+        return true;
+    }
+    for (size_t index = 0; index < COUNT_OF(STARTS); index++) {
+        if (strncasecmp(name, STARTS[index], strlen(STARTS[index])) == 0) {
+            return true;
+        }
+    }
+    return strcasestr(name, "mmproj") != NULL || text_ends_with(name, "imatrix.gguf");
 }
 
 static bool ends_with_word(const char *text, size_t length, const char *word) {
@@ -174,7 +196,7 @@ typedef enum Fit {
 } Fit;
 
 // The empty variant fits every model.
-static Fit fit_variant(const char *path, const char *variant) {
+static Fit fit_variant(const Revision *revision, const char *path, const char *variant) {
     GgufPath gguf = parse_gguf_path(path);
     if (gguf.stem == NULL) {
         return FIT_NONE;
@@ -182,7 +204,7 @@ static Fit fit_variant(const char *path, const char *variant) {
     if (strcmp(path, variant) == 0 || strcmp(path_name(path), variant) == 0) {
         return strcmp(path, variant) == 0 ? FIT_PATH : FIT_FILE_NAME;
     }
-    if (is_companion(path) || (variant[0] != '\0' && !ends_with_word(path, gguf.length, variant))) {
+    if (is_companion(revision, path) || (variant[0] != '\0' && !ends_with_word(path, gguf.length, variant))) {
         return FIT_NONE;
     }
     return ends_with_word(path, gguf.length - strlen(variant), "UD-") ? FIT_DYNAMIC : FIT_SUFFIX;
@@ -196,7 +218,7 @@ static const RevisionFile *find_variant(const Revision *revision, const char *va
     *rival = NULL;
     for (size_t index = 0; index < revision->count; index++) {
         const RevisionFile *file = &revision->files[index];
-        Fit fit = fit_variant(file->path, variant);
+        Fit fit = fit_variant(revision, file->path, variant);
         if (fit > best_fit) {
             best = file;
             best_fit = fit;
@@ -211,7 +233,7 @@ static const RevisionFile *find_variant(const Revision *revision, const char *va
 
 bool revision_variant_of(const Revision *revision, const RevisionFile *file, Buffer *variant) {
     GgufPath gguf = parse_gguf_path(file->path);
-    if (gguf.stem == NULL || gguf.part > 1 || is_companion(file->path)) {
+    if (gguf.stem == NULL || gguf.part > 1 || is_companion(revision, file->path)) {
         return false;
     }
     size_t kept = variant->length;

@@ -1,6 +1,7 @@
 // A file is a 64-bit length, that many bytes of JSON that describe the tensors, and then their bytes.
 #include "weights/safetensors.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -8,7 +9,8 @@
 #include "weights/mlx.h"
 
 enum {
-    MAX_HEADER_SIZE = 100000000 // the format's own limit
+    MAX_HEADER_SIZE = 100000000, // the format's own limit
+    MAX_UNLISTED_SHARDS = 999,
 };
 
 #define FOREIGN WEIGHT_TYPE_COUNT
@@ -130,6 +132,39 @@ static bool read_file(const char *folder, const char *name, TensorSet *set, Erro
 
 // ---- Shards ----
 
+ShardName safetensors_shard_name(int number, int count) {
+    ShardName name;
+    (void)snprintf(name.text, sizeof name.text, "model-%05d-of-%05d.safetensors", number, count);
+    return name;
+}
+
+int safetensors_unlisted_shards(Json *weight_map, bool (*exists)(const void *context, const char *name),
+                                const void *context) {
+    if (!json_object_is_type(weight_map, json_type_object)) {
+        return 0;
+    }
+    json_object_iter member;
+    json_object_object_foreachC(weight_map, member) {
+        const char *shard = json_member_text(weight_map, member.key);
+        if (shard == NULL || exists(context, shard)) {
+            return 0;
+        }
+    }
+    for (int count = 1; count <= MAX_UNLISTED_SHARDS; count++) {
+        if (exists(context, safetensors_shard_name(1, count).text)) {
+            return count;
+        }
+    }
+    return 0;
+}
+
+static bool is_in_folder(const void *folder, const char *name) {
+    char *path = text_format(&(Error){0}, "%s/%s", (const char *)folder, name);
+    bool exists = path != NULL && path_exists(path);
+    free(path);
+    return exists;
+}
+
 // `seen` is an object whose keys are the shards read so far.
 static bool read_shards(const char *folder, const char *index_path, Json *map, Json *seen, TensorSet *set,
                         Error *error) {
@@ -159,8 +194,12 @@ static bool read_shards(const char *folder, const char *index_path, Json *map, J
 static bool read_index(const char *folder, const char *index_path, TensorSet *set, Error *error) {
     Json *index = json_read_object(index_path, error);
     Json *seen = json_object_new_object();
-    bool read =
-        index != NULL && read_shards(folder, index_path, json_member(index, "weight_map"), seen, set, error);
+    Json *map = json_member(index, "weight_map");
+    int unlisted = safetensors_unlisted_shards(map, is_in_folder, folder);
+    bool read = index != NULL && (unlisted > 0 || read_shards(folder, index_path, map, seen, set, error));
+    for (int number = 1; read && number <= unlisted; number++) {
+        read = read_file(folder, safetensors_shard_name(number, unlisted).text, set, error);
+    }
     json_object_put(seen);
     json_object_put(index);
     return read;

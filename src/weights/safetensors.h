@@ -3,6 +3,18 @@
 
 #include "weights/tensor_set.h"
 
+typedef struct ShardName {
+    char text[48];
+} ShardName;
+
+// model-00001-of-00003.safetensors and so on. `number` counts from 1.
+ShardName safetensors_shard_name(int number, int count);
+
+// Many MLX conversions carry their source's index, which names shards that they do not have. If none in the
+// index's `weight_map` exists, this is the length of the series that does; and else 0.
+int safetensors_unlisted_shards(Json *weight_map, bool (*exists)(const void *context, const char *name),
+                                const void *context);
+
 // Maps the folder's weights into `set` and finishes it. The caller owns the result, which is config.json.
 // Errors name the file.
 Json *safetensors_read(const char *folder, TensorSet *set, Error *error);

@@ -161,6 +161,17 @@ def test_safetensors(probe, tmp_path, shards):
     assert read["ids"].type == "foreign"
 
 
+def test_shards_beside_the_index_of_another_conversion(probe, tmp_path):
+    tensors = {"a": bell(3, 5), "b": bell(7)}
+    folder = write_folder(tmp_path / "m", tensors, shards=2)
+    for number in (1, 2):
+        (folder / f"model-{number}.safetensors").rename(folder / f"model-0000{number}-of-00002.safetensors")
+    read = probe.read(folder)
+    assert all(same_bits(read[name].values, tensors[name]) for name in tensors)
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    assert "model-00002-of-00002.safetensors" in probe.refusal(folder)
+
+
 def test_unaligned_bf16(probe, tmp_path):
     bits = bf16_bits(bell(3, 5))
     write_raw_safetensors(tmp_path, {"odd": ("U8", np.zeros(1, np.uint8)), "w": ("BF16", bits)})

@@ -137,6 +137,15 @@ def test_shards_come_from_the_index(user, repo):
     assert "model-00002-of-00002.safetensors is missing" in user.refusal()
 
 
+def test_an_index_from_another_conversion_is_passed_over(user, repo):
+    shards = {"model-00001-of-00002.safetensors": b"one", "model-00002-of-00002.safetensors": b"two"}
+    repo.files = SETTINGS | shards | {INDEX: b'{"weight_map": {"a": "model-00001-of-00005.safetensors"}}'}
+    assert contents(user.pull()) == repo.files
+    assert user.names() == [NAME]
+    del repo.files["model-00002-of-00002.safetensors"]
+    assert "model-00002-of-00002.safetensors is missing" in user.refusal()
+
+
 def test_a_split_gguf_comes_whole(user, repo):
     parts = ggufs(*[f"Q8_0/m Q8#-Q8_0-0000{part}-of-00003.gguf" for part in (3, 1, 2)])
     repo.files = parts | ggufs("m-Q4_0.gguf")
@@ -153,6 +162,8 @@ def test_a_missing_part_is_named(user, repo):
 
 VARIANTS = ggufs(
     "mmproj-F16.gguf",
+    "dflash-m-Q8_0.gguf",
+    "eagle3-m-Q4_K_M.gguf",
     "m-BF16.gguf",
     "m-F16.gguf",
     "m-UD-Q4_K_M.gguf",
@@ -177,6 +188,11 @@ VARIANTS = ggufs(
 def test_variants(user, repo, suffix, file):
     repo.files = VARIANTS
     assert contents(user.pull(NAME + suffix).parent) == ggufs(file)
+
+
+def test_a_drafts_own_repository_gives_its_file(user, hub):
+    hub.repositories["owner/m-DFlash-GGUF"] = Repository(ggufs("dflash-m-Q8_0.gguf"))
+    assert user.pull("owner/m-DFlash-GGUF").name == "dflash-m-Q8_0.gguf"
 
 
 def test_an_unclear_variant_gets_the_choices(user, repo):
