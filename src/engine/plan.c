@@ -100,6 +100,15 @@ static bool is_modest(const PlanInput *input) {
     return input->shares_memory && input->max_memory == 0;
 }
 
+// How much of `spare` the smallest plan may grow into.
+static size_t find_share(const PlanInput *input, size_t spare, MemoryPlan plan) {
+    if (!is_modest(input) || input->model_count > 1) {
+        return spare / (size_t)max_int(input->model_count, 1);
+    }
+    share_out(input, spare / 2, &plan);
+    return input->is_allowance && plan.context < input->context ? spare - spare / 4 : spare / 2;
+}
+
 // Grows the smallest plan into its `share` of `spare`, or into as much of that as other models have left.
 static bool share_out_beside_others(const PlanInput *input, size_t spare, size_t share, MemoryPlan *plan) {
     MemoryPlan alone = *plan;
@@ -136,8 +145,7 @@ bool plan_memory(const PlanInput *wishes, MemoryPlan *plan, Error *error) {
                          budget == input->max_memory ? " --max-memory" : " this machine", plan->summary);
     }
     size_t spare = budget - plan->size;
-    size_t share = spare / (size_t)max_int(input->model_count, is_modest(input) ? 2 : 1);
-    if (!share_out_beside_others(input, spare, share, plan)) {
+    if (!share_out_beside_others(input, spare, find_share(input, spare, *plan), plan)) {
         return error_set(error, ERROR_BUSY, "the model does not fit beside those that are loaded");
     }
     summarize(input, budget, plan);

@@ -10,6 +10,7 @@ typedef struct PlanInput {
     size_t device_memory;
     size_t host_memory; // where saved states go if the device has memory of its own; else 0
     bool shares_memory; // with the user's other programs, so a plan without max_memory leaves them some
+    bool is_allowance;  // the system has left them some already: device_memory is a Mac's working set
     size_t weights;
     size_t scratch; // a step's activations, and the program itself
     size_t draft;   // room to leave, unless less than as much again would then be spare

@@ -184,6 +184,7 @@ bool runtime_plan(Runtime *runtime, const EngineOptions *options, PlanInput inpu
         input.device_memory = reachable < input.device_memory ? reachable : input.device_memory;
     } else {
         input.shares_memory = true;
+        input.is_allowance = runtime->device.kind == BACKEND_METAL;
         input.scratch += program_size(runtime);
     }
     return plan_memory(&input, &runtime->plan, error) ||

@@ -15,6 +15,7 @@ Choice choice_of(const ShortName *model, const Variant *variant, const Device *d
         .device_memory = device->memory,
         .host_memory = is_card ? device->memory : 0,
         .shares_memory = !is_card,
+        .is_allowance = device->kind == BACKEND_METAL,
         .weights = (size_t)variant->megabytes * MEGABYTE,
         .scratch = (size_t)SCRATCH_MEGABYTES * MEGABYTE,
         .draft = (size_t)appetite->draft_megabytes * MEGABYTE,

@@ -27,6 +27,13 @@ static void the_best_model_that_leaves_an_agents_context_is_chosen(void **state)
     assert_false(choice_best(&(Device){.kind = BACKEND_CPU, .memory = 1 << 30}, 0, &(Choice){0}));
 }
 
+// Metal recommends two thirds of a small Mac's memory, and three quarters of a larger one's.
+static Device device_with(BackendKind kind, size_t gibibytes) {
+    size_t memory = gibibytes << 30;
+    size_t working_set = gibibytes <= 32 ? memory / 3 * 2 : memory / 4 * 3;
+    return (Device){.kind = kind, .memory = kind == BACKEND_METAL ? working_set : memory};
+}
+
 static void a_short_name_takes_the_best_variant_that_leaves_that_context(void **state) {
     (void)state;
     static const BackendKind KINDS[] = {BACKEND_CUDA, BACKEND_METAL, BACKEND_CPU};
@@ -39,17 +46,17 @@ static void a_short_name_takes_the_best_variant_that_leaves_that_context(void **
         {"qwen3.8:27b", 24, {"UD-Q4_K_M", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
         {"qwen3.8:27b", 36, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
         {"qwen3.8:27b", 48, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
-        {"qwen3.8:27b", 96, {"Q8_0", "Q8_0", "UD-Q4_K_M"}},
+        {"qwen3.8:27b", 96, {"Q8_0", "UD-Q6_K_XL", "UD-Q4_K_M"}},
         {"qwen3.6:35b-a3b", 16, {"UD-IQ3_XXS", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
-        {"qwen3.6:35b-a3b", 24, {"UD-Q4_K_M", "UD-Q3_K_M", "UD-Q3_K_M"}},
+        {"qwen3.6:35b-a3b", 24, {"UD-Q4_K_M", "UD-Q2_K_XL", "UD-Q3_K_M"}},
         {"qwen3.6:35b-a3b", 36, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
         {"qwen3.6:35b-a3b", 48, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
-        {"qwen3.6:35b-a3b", 96, {"UD-Q5_K_M", "UD-Q5_K_M", "UD-Q4_K_M"}},
+        {"qwen3.6:35b-a3b", 96, {"UD-Q5_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
     };
     for (size_t index = 0; index < COUNT_OF(CASES); index++) {
         const ShortName *model = short_name_find(CASES[index].name);
         for (size_t kind = 0; kind < COUNT_OF(KINDS); kind++) {
-            Device device = {.kind = KINDS[kind], .memory = CASES[index].gibibytes << 30};
+            Device device = device_with(KINDS[kind], CASES[index].gibibytes);
             Choice choice = choice_of_variant(model, &device, 0);
             assert_string_equal(choice.variant, CASES[index].variants[kind]);
             // Only the smallest may leave less.

@@ -39,6 +39,25 @@ static void test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context(void **
     assert_true(plan.slot_count >= 4);
 }
 
+static void test_a_mac_takes_over_half_of_its_spare_memory_only_for_context(void **state) {
+    (void)state;
+    PlanInput input = big_hybrid();
+    input.host_memory = 0;
+    input.shares_memory = true;
+    input.is_allowance = true;
+    input.device_memory = MEBIBYTES(27 << 10); // of 36 GB
+    MemoryPlan plan;
+    Error error = {0};
+    assert_succeeds(plan_memory(&input, &plan, &error), &error);
+    assert_true(plan.context >= 65536);
+    assert_true(plan.size < input.device_memory - MEBIBYTES(2 << 10));
+
+    input.device_memory = MEBIBYTES(96 << 10);
+    assert_succeeds(plan_memory(&input, &plan, &error), &error);
+    assert_int_equal(plan.context, input.context);
+    assert_true(plan.size < MEBIBYTES(58 << 10));
+}
+
 static void test_room_for_a_draft_never_keeps_a_model_from_running(void **state) {
     (void)state;
     PlanInput input = big_hybrid();
@@ -166,6 +185,7 @@ static void test_steps_settle_at_a_length_that_suits_the_device(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context),
+        cmocka_unit_test(test_a_mac_takes_over_half_of_its_spare_memory_only_for_context),
         cmocka_unit_test(test_room_for_a_draft_never_keeps_a_model_from_running),
         cmocka_unit_test(test_other_models_cost_cached_pages_but_never_context),
         cmocka_unit_test(test_a_model_that_does_not_fit_gets_its_budget_told),
