@@ -10,7 +10,8 @@
 #include "cli/verbs.h"
 
 enum {
-    LONGEST_TRIAL = 120 // seconds of a quick test's silence, after which the alarm ends it
+    // Seconds of a quick test's silence, after which the alarm ends it. Metal's first compile is the longest.
+    LONGEST_TRIAL = 300
 };
 
 typedef struct DoctorOptions {
