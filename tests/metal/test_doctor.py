@@ -98,7 +98,7 @@ def test_launch_names_the_kernel_whether_or_not_its_server_is_new(program, fixtu
     with living_in(tmp_path / "person", program("metal/metal_dunlin")) as person:
         person.install("pi", "#!/bin/sh\n")
         for _ in range(2):
-            words = ["launch", "pi", "--model", fixtures_dir / "qwen3_5", "--port", "0", "--threads", "1"]
+            words = ["launch", "pi", "--model", fixtures_dir / "qwen3_5", "--port", "0", "--force"]
             said = person.run(*words, METAL_FAULT="skip matmul_8").stderr
             assert said.count("matmul_8 (matmul of 1 row)") == 1
         assert len(person.servers()) == 1
