@@ -15,9 +15,10 @@ import secrets
 import socket
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import IO
 
@@ -59,7 +60,7 @@ TASKS = {
 
 @dataclass
 class Run:
-    text: str
+    text: str = field(repr=False)
     speed: float  # tokens a second
     cycle: float  # tokens a step
     gain: float | None = None  # over the speed of its own steps without guesses, if it had both kinds
@@ -153,7 +154,6 @@ def llama_modes(draft: str | None) -> dict[str, list[str]]:
     """As it comes, and with the settings that suit short replies on a processor."""
     short = ["--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m", "15"]
     modes = {
-        "none": ["--spec-type", "none"],
         "ngram-simple": ["--spec-type", "ngram-simple"],
         "ngram-simple 3/15": ["--spec-type", "ngram-simple", *short],
     }
@@ -187,6 +187,7 @@ def main() -> None:
     for number in range(options.rounds):
         for mode in reversed(modes) if number % 2 else modes:
             rounds[mode].append(modes[mode]())
+            print(mode, *rounds[mode][-1].values(), sep="\n  ", file=sys.stderr, flush=True)
 
     print("| reply | mode | tokens/s | against the first | tokens a step | against its own plain steps |")
     print("|---|---|---|---|---|---|")
