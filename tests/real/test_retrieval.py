@@ -1,19 +1,22 @@
 """Two published models, through `pull`, `serve` and the official client, against `sentence-transformers`.
 
-LLAMA_CPP  llama.cpp's source folder, whose converter makes the GGUF file
+LLAMA_CPP  llama.cpp's source folder, built: its converter makes the GGUF files, and its server is the peer
 """
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from openai import OpenAI
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from serving import serving
 from tokenizers import Tokenizer
 from tokenizing import CORPUS, assert_same_tokens, awkward_texts, tokenize
+from transformers import AutoTokenizer
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -50,7 +53,7 @@ def compare(name: str, ours: np.ndarray, theirs: np.ndarray) -> float:
     return distance
 
 
-@pytest.mark.parametrize(("quant", "limit"), [("auto", 1e-3), ("q8", 0.1)])
+@pytest.mark.parametrize(("quant", "limit"), [("auto", 1e-3), ("q8", 0.07)])
 def test_embeddings(dunlin, tmp_path, vectors, quant, limit):
     pull(dunlin, EMBEDDER)
     assert (
@@ -59,19 +62,51 @@ def test_embeddings(dunlin, tmp_path, vectors, quant, limit):
     )
 
 
-def test_embeddings_from_gguf(dunlin, tmp_path, vectors):
+@pytest.fixture
+def peer() -> Path:
     if "LLAMA_CPP" not in os.environ:
         pytest.skip("set LLAMA_CPP to convert the model")
-    converter = Path(os.environ["LLAMA_CPP"]) / "convert_hf_to_gguf.py"
-    path = tmp_path / "model.gguf"
-    command = [sys.executable, converter, pull(dunlin, EMBEDDER), "--outfile", path, "--outtype", "f16"]
+    return Path(os.environ["LLAMA_CPP"])
+
+
+def convert(peer: Path, folder: Path, path: Path, kind: str) -> Path:
+    command = [sys.executable, peer / "convert_hf_to_gguf.py", folder, "--outfile", path, "--outtype", kind]
     subprocess.run(command, check=True, capture_output=True)
-    assert (
-        compare(
-            "f16 GGUF", embed(dunlin, path, tmp_path, "--max-context", "256", "--backend", "cpu"), vectors
+    return path
+
+
+def test_embeddings_from_gguf(dunlin, tmp_path, vectors, peer):
+    path = convert(peer, pull(dunlin, EMBEDDER), tmp_path / "model.gguf", "f16")
+    ours = embed(dunlin, path, tmp_path, "--max-context", "256", "--backend", "cpu")
+    assert compare("f16 GGUF", ours, vectors) < 3e-3
+
+
+def embed_in_peer(peer: Path, path: Path, texts: list[list[int]]) -> np.ndarray:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    command = [peer / "build/bin/llama-server", "-m", path, "--embeddings", "--port", str(port), "-t", "1"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            # The retries wait for it to start.
+            client = OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=10)
+            return np.array(
+                [item.embedding for item in client.embeddings.create(model="m", input=texts).data]
+            )
+        finally:
+            server.terminate()
+
+
+def test_eight_bits_lose_no_more_than_in_llama_cpp(dunlin, tmp_path, vectors, peer):
+    folder = pull(dunlin, EMBEDDER)
+    tokens = AutoTokenizer.from_pretrained(folder)(TEXTS, truncation=True, max_length=256)["input_ids"]
+    theirs = embed_in_peer(peer, convert(peer, folder, tmp_path / "model.gguf", "q8_0"), tokens)
+    ours = embed(dunlin, EMBEDDER, tmp_path, "--quant", "q8", "--backend", "cpu")
+    our_loss, their_loss = (np.linalg.norm(found - vectors, axis=1) for found in (ours, theirs))
+    for measure in (np.mean, np.max):
+        print(
+            f"{measure.__name__} distance {measure(our_loss):.4f}, and llama.cpp's {measure(their_loss):.4f}"
         )
-        < 3e-3
-    )
+        assert measure(our_loss) < 1.1 * measure(their_loss)
 
 
 def test_scores(dunlin, tmp_path):
