@@ -92,26 +92,27 @@ bool model_files_hash(const ModelFiles *files, const atomic_bool *abandon, uint6
 
 // ---- The arithmetic ----
 
-// The last store of each kind depends on all that came before it.
-static bool is_witness(const StoreSet *set, int layer) {
-    StoreKind kind = set->layers[layer].kind;
-    for (int later = layer + 1; later < set->layer_count; later++) {
-        if (set->layers[later].kind == kind) {
-            return false;
+// The last store of a kind depends on all that came before it. NULL if there is none.
+static Store *find_witness(const StoreSet *set, StoreKind kind) {
+    for (int layer = set->layer_count - 1; layer >= 0; layer--) {
+        if (set->layers[layer].kind == kind) {
+            return set->stores[layer];
         }
     }
-    return kind != STORE_BORROWED;
+    return NULL;
 }
 
 // Clears the first unit of each witness, or with a `hash` adds that unit to it.
 static bool visit_witnesses(const StoreSet *set, uint64_t *hash, Error *error) {
+    // Entries on disk are named by the hash, so another order would lose them.
+    static const StoreKind kinds[] = {STORE_PAGES, STORE_STATES, STORE_RING};
     const BackendOps *ops = set->backend->ops;
     bool sound = true;
-    for (int layer = 0; sound && layer < set->layer_count; layer++) {
-        if (!is_witness(set, layer)) {
+    for (size_t index = 0; sound && index < COUNT_OF(kinds); index++) {
+        Store *store = find_witness(set, kinds[index]);
+        if (store == NULL) {
             continue;
         }
-        Store *store = set->stores[layer];
         uint8_t *bytes = memory_allocate(store->unit_size, 1, error);
         sound = bytes != NULL && (hash != NULL ? ops->save_unit(set->backend, store, 0, bytes, error)
                                                : ops->restore_unit(set->backend, store, 0, bytes, error));
