@@ -170,12 +170,12 @@ static void begin_restoring(Scheduler *scheduler, Sequence *sequence, Page *tip,
     sequence->restore_goal = goal;
 }
 
-// Its head start was the whole reply, so nothing is restored. The head counts as the last token's work.
-static void end_at_once(Scheduler *scheduler, Sequence *sequence, ReuseSource source) {
+// For a reply that ends with its head start, before it has resumed. The head counts as the last token's work.
+static void record_head_start(Sequence *sequence, ReuseSource source) {
     sequence->ending.reuse = (Reuse){source, REUSE_WHOLE, sequence->prompt_length};
     sequence->ending.timings.cache_n = sequence->prompt_length - 1;
     sequence->ending.timings.prompt_n = 1;
-    admission_end_waiting(scheduler, sequence);
+    sequence->resumed = true;
 }
 
 // `*blocked` is set if the sequence lacks pages. Nobody behind it may start then, or it could wait for ever.
@@ -201,7 +201,8 @@ static bool try_to_start(Scheduler *scheduler, Sequence *sequence, bool *blocked
         return false;
     }
     if (over) {
-        end_at_once(scheduler, sequence, on_disk > 0 ? REUSE_DISK : REUSE_MEMORY);
+        record_head_start(sequence, on_disk > 0 ? REUSE_DISK : REUSE_MEMORY);
+        admission_end_waiting(scheduler, sequence);
         return true;
     }
     occupy(scheduler, sequence);
@@ -308,6 +309,10 @@ void admission_release(Scheduler *scheduler, Sequence *sequence) {
 }
 
 void admission_tell_end(Scheduler *scheduler, Sequence *sequence) {
+    // Cancelled, by a stop string perhaps, while its prefix was still coming from the disk.
+    if (!sequence->resumed && sequence->ending.timings.predicted_n > 0) {
+        record_head_start(sequence, REUSE_DISK);
+    }
     sequence_end(sequence);
     scheduler->totals.ended[sequence->ending.reason]++;
     survey_add(&scheduler->totals, &sequence->ending);

@@ -1,6 +1,9 @@
 // How much of a prompt is reused, from where, and what the log says of it.
+#include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
+#include "engine/cache/fingerprint.h"
 #include "support/fixtures.h"
 #include "support/spy.h"
 #include "support/testing.h"
@@ -89,6 +92,43 @@ static void test_a_prompt_that_comes_again_needs_no_pass_before_its_first_token(
         assert_memory_equal(first.logprobs, cold.logprobs, sizeof(Logprobs));
         spy_close(engine);
     }
+}
+
+typedef struct Quitter {
+    Engine *engine;
+    HeardReply replies[2];
+} Quitter;
+
+// The first step is another request's. Two arrive in it, and the later leaves once it has a token.
+static bool arrive_and_quit(void *context, const Step *step) {
+    (void)step;
+    Quitter *quitter = context;
+    for (int index = 0; spy_step_count() == 1 && index < 2; index++) {
+        reply_start(quitter->engine, plain_request(tokens + index, 65, 20), &quitter->replies[index]);
+    }
+    if (quitter->replies[1].count > 0) {
+        reply_cancel(quitter->engine, &quitter->replies[1]);
+    }
+    return true;
+}
+
+static void test_a_first_token_counts_as_reuse_if_its_request_leaves_at_once(void **state) {
+    Path folder = scratch_path(*state == HYBRID ? "hybrid quitter" : "plain quitter");
+    EngineOptions options = {.cache_folder = folder.text};
+    Engine *engine = open_model(*state, options);
+    HeardReply cold = ask(engine, 65, NULL, 0);
+    reply_to(engine, plain_request(tokens + 1, 65, 1));
+    spy_close(engine);
+
+    Quitter quitter = {0};
+    quitter.engine =
+        spy_open(fixture_path("%s", (const char *)*state).text,
+                 &(SpyOptions){.engine = options, .context = &quitter, .on_step = arrive_and_quit});
+    reply_to(quitter.engine, plain_request(tokens + 2, 2, 1));
+    spy_close(quitter.engine);
+    assert_same_reply(&quitter.replies[0], &cold);
+    assert_int_equal(quitter.replies[1].count, 1);
+    assert_reuse(quitter.replies[1], 64, "from disk (the whole prompt was known), read 1 ");
 }
 
 static void test_the_next_turn_computes_only_what_is_new(void **state) {
@@ -189,6 +229,37 @@ static void test_a_window_resumes_from_the_disk_in_a_ring_of_another_size(void *
     assert_same_reply(&in_long_runs, &cold);
 }
 
+static uint64_t hash_first_unit(const Runtime *runtime, int layer, StoreKind kind, uint64_t hash) {
+    assert_int_equal(runtime->description.layers[layer].kind, kind);
+    Store *store = runtime->model_stores.stores[layer];
+    uint8_t *bytes = must_allocate(store->unit_size, 1);
+    Error error = {0};
+    assert_succeeds(runtime->backend->ops->save_unit(runtime->backend, store, 0, bytes, &error), &error);
+    hash = XXH3_64bits_withSeed(bytes, store->unit_size, hash);
+    free(bytes);
+    return hash;
+}
+
+// Its value depends on the kernels, so the recipe is what can be pinned. Entries on disk are named by it.
+static void test_a_hybrids_fingerprint_takes_its_last_page_and_then_its_last_state(void **state) {
+    (void)state;
+    EngineOptions options = {.backend = BACKEND_CPU, .threads = 1};
+    Runtime runtime = {0};
+    Error error = {0};
+    uint64_t fingerprint = 0;
+    assert_succeeds(runtime_open_files(&runtime, fixture_path("%s", HYBRID).text, &options, &error) &&
+                        runtime_load(&runtime, &options, &error) &&
+                        fingerprint_arithmetic(&runtime, &fingerprint, &error),
+                    &error);
+    const char *kernels = runtime.backend->name;
+    int last = runtime.description.layer_count - 1;
+    uint64_t hash = XXH3_64bits(DUNLIN_VERSION, strlen(DUNLIN_VERSION));
+    hash = XXH3_64bits_withSeed(kernels, strcspn(kernels, ","), hash);
+    hash = hash_first_unit(&runtime, last, STORE_PAGES, hash);
+    assert_int_equal(fingerprint, hash_first_unit(&runtime, last - 1, STORE_STATES, hash));
+    runtime_close(&runtime);
+}
+
 #define ON_BOTH_MODELS(test)                                                                                 \
     cmocka_unit_test_prestate(test, (void *)HYBRID), cmocka_unit_test_prestate(test, (void *)PLAIN)
 
@@ -196,6 +267,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_MODELS(test_a_hit_equals_a_cold_run_around_the_edge_of_a_page),
         ON_BOTH_MODELS(test_a_prompt_that_comes_again_needs_no_pass_before_its_first_token),
+        ON_BOTH_MODELS(test_a_first_token_counts_as_reuse_if_its_request_leaves_at_once),
         ON_BOTH_MODELS(test_the_next_turn_computes_only_what_is_new),
         cmocka_unit_test(test_a_long_conversation_does_not_push_out_its_system_prompt),
         cmocka_unit_test(test_a_state_is_saved_where_prompts_branch_and_within_long_ones),
@@ -203,6 +275,7 @@ int main(void) {
         ON_BOTH_MODELS(test_what_memory_has_lost_comes_from_the_disk),
         cmocka_unit_test(test_a_window_resumes_from_the_disk_in_a_ring_of_another_size),
         ON_BOTH_MODELS(test_an_uncached_request_neither_takes_nor_leaves),
+        cmocka_unit_test(test_a_hybrids_fingerprint_takes_its_last_page_and_then_its_last_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
