@@ -76,11 +76,12 @@ static void summarize(const PlanInput *input, size_t budget, MemoryPlan *plan) {
 }
 
 // Grows the smallest plan into `spare` more bytes. Most goes to pages, which are what the context is made of.
-static void share_out(const PlanInput *input, size_t spare, MemoryPlan *plan) {
+// Live sequences and saved states get their shares of `basis`.
+static void grow(const PlanInput *input, size_t spare, size_t basis, MemoryPlan *plan) {
     size_t total = planned_size(input, plan) + spare;
-    plan->slot_count += count_within(spare / 8, input->slot_size, 0, input->sequences - 1);
+    plan->slot_count += count_within(basis / 8, input->slot_size, 0, input->sequences - 1);
 
-    size_t snapshot_room = input->state_size > 0 ? spare / 4 : spare / 32;
+    size_t snapshot_room = input->state_size > 0 ? basis / 4 : basis / 32;
     if (input->host_memory > 0) {
         snapshot_room = min_size(input->host_memory / 4, total);
     }
@@ -94,6 +95,19 @@ static void share_out(const PlanInput *input, size_t spare, MemoryPlan *plan) {
     plan->page_count += count_within(page_room, input->page_size, 0, most_pages - plan->page_count);
     plan->page_count = apply_cap(plan->page_count, input->max_pages);
     plan->context = plan->page_count < context_pages ? plan->page_count * PAGE_TOKENS : input->context;
+}
+
+// Sequences and states give up to half of their shares, if that is what an agent's context takes.
+static void share_out(const PlanInput *input, size_t spare, MemoryPlan *plan) {
+    for (size_t eighths = 0; eighths <= 4; eighths++) {
+        MemoryPlan trial = *plan;
+        grow(input, spare, spare - spare / 8 * eighths, &trial);
+        if (trial.context >= min_int(input->context, AGENT_CONTEXT)) {
+            *plan = trial;
+            return;
+        }
+    }
+    grow(input, spare, spare, plan);
 }
 
 static bool is_modest(const PlanInput *input) {

@@ -5,6 +5,10 @@
 
 #include "base/error.h"
 
+enum {
+    AGENT_CONTEXT = 64 << 10 // the tokens that a coding agent needs to work in
+};
+
 // All sizes are in bytes. A cap of 0 is no cap.
 typedef struct PlanInput {
     size_t device_memory;

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "engine/plan.h"
 #include "hub/short_names.h"
 
 enum {
-    CHOICE_CONTEXT = 65536 // what a coding agent needs to work in
+    CHOICE_CONTEXT = AGENT_CONTEXT
 };
 
 typedef struct Choice {

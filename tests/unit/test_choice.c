@@ -14,7 +14,7 @@ static void the_best_model_that_leaves_an_agents_context_is_chosen(void **state)
         {BACKEND_CUDA, 80, "qwen3.8:27b"}, {BACKEND_CUDA, 23, "qwen3.8:27b"},
         {BACKEND_CUDA, 16, "qwen3.8:27b"}, {BACKEND_CUDA, 12, "qwen3.5:9b"},
         {BACKEND_CUDA, 8, "qwen3.5:4b"},   {BACKEND_CPU, 32, "qwen3.8:27b"},
-        {BACKEND_CPU, 24, "qwen3.5:9b"},   {BACKEND_CPU, 16, "qwen3.5:9b"},
+        {BACKEND_CPU, 24, "qwen3.8:27b"},  {BACKEND_CPU, 16, "qwen3.5:9b"},
         {BACKEND_CPU, 8, "qwen3.5:2b"},
     };
     for (size_t index = 0; index < sizeof CASES / sizeof *CASES; index++) {
@@ -43,12 +43,12 @@ static void a_short_name_takes_the_best_variant_that_leaves_that_context(void **
         const char *variants[3]; // for each kind
     } CASES[] = {
         {"qwen3.8:27b", 16, {"UD-Q2_K_XL", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
-        {"qwen3.8:27b", 24, {"UD-Q4_K_M", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
+        {"qwen3.8:27b", 24, {"UD-Q4_K_M", "UD-Q2_K_XL", "UD-Q3_K_XL"}},
         {"qwen3.8:27b", 36, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
         {"qwen3.8:27b", 48, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
         {"qwen3.8:27b", 96, {"Q8_0", "UD-Q6_K_XL", "UD-Q4_K_M"}},
         {"qwen3.6:35b-a3b", 16, {"UD-IQ3_XXS", "UD-Q2_K_XL", "UD-Q2_K_XL"}},
-        {"qwen3.6:35b-a3b", 24, {"UD-Q4_K_M", "UD-Q2_K_XL", "UD-Q3_K_M"}},
+        {"qwen3.6:35b-a3b", 24, {"UD-Q4_K_M", "UD-IQ3_XXS", "UD-Q4_K_S"}},
         {"qwen3.6:35b-a3b", 36, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
         {"qwen3.6:35b-a3b", 48, {"UD-Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},
         {"qwen3.6:35b-a3b", 96, {"UD-Q5_K_M", "UD-Q4_K_M", "UD-Q4_K_M"}},

@@ -37,6 +37,29 @@ static void test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context(void **
     print_message("%s\n", plan.summary);
     assert_true(plan.context >= 65536);
     assert_true(plan.slot_count >= 4);
+    assert_true(plan.has_draft_room);
+}
+
+static MemoryPlan plan_in_shared_memory(size_t weights) {
+    PlanInput input = big_hybrid();
+    input.device_memory = MEBIBYTES(24 << 10);
+    input.host_memory = 0;
+    input.shares_memory = true;
+    input.weights = weights;
+    MemoryPlan plan;
+    Error error = {0};
+    assert_succeeds(plan_memory(&input, &plan, &error), &error);
+    return plan;
+}
+
+static void test_sequences_and_states_make_way_for_64k_of_context_if_that_is_in_reach(void **state) {
+    (void)state;
+    MemoryPlan near = plan_in_shared_memory(MEBIBYTES(11 << 10));
+    assert_true(near.context >= AGENT_CONTEXT);
+    assert_true(near.size < MEBIBYTES(19 << 10)); // half of what is spare, as ever
+    MemoryPlan far = plan_in_shared_memory(MEBIBYTES(13 << 10));
+    assert_true(far.context < AGENT_CONTEXT);
+    assert_true(far.snapshot_count > near.snapshot_count);
 }
 
 static void test_a_mac_takes_over_half_of_its_spare_memory_only_for_context(void **state) {
@@ -186,6 +209,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_24_gb_card_holds_the_27b_its_draft_and_64k_of_context),
         cmocka_unit_test(test_a_mac_takes_over_half_of_its_spare_memory_only_for_context),
+        cmocka_unit_test(test_sequences_and_states_make_way_for_64k_of_context_if_that_is_in_reach),
         cmocka_unit_test(test_room_for_a_draft_never_keeps_a_model_from_running),
         cmocka_unit_test(test_other_models_cost_cached_pages_but_never_context),
         cmocka_unit_test(test_a_model_that_does_not_fit_gets_its_budget_told),
