@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/suggestion.h"
 #include "cli/home.h"
+#include "hub/environment.h"
 
 // Its flags are those of `serve`, and a few more.
 static const Verb *const VERB = &run_verb;
@@ -41,6 +42,22 @@ static const Flag *find_flag(const char *name, Error *error) {
     return flag;
 }
 
+// No shell has seen this file, so a path's "~/" is still there.
+static bool expand_home(GivenFlag *given, Words *paths, Error *error) {
+    const char *home = environment_text("HOME");
+    const char *name = given->flag->name;
+    bool is_path = strcmp(name, "--model") == 0 || strcmp(name, "--draft") == 0;
+    if (!is_path || home == NULL || !text_starts_with(given->text, "~/")) {
+        return true;
+    }
+    words_add(paths, "%s%s", home, given->text + strlen("~"));
+    if (!words_check(paths, error)) {
+        return false;
+    }
+    given->text = paths->items[paths->count - 1];
+    return true;
+}
+
 // `trial` is a verb's options, which are filled only to have each value checked.
 static bool read_line(char *line, Settings *settings, void *trial, Error *error) {
     char *equals = strchr(line, '=');
@@ -49,7 +66,7 @@ static bool read_line(char *line, Settings *settings, void *trial, Error *error)
     }
     *equals = '\0';
     GivenFlag given = {find_flag(trim(line), error), unquote(trim(equals + 1)), .from_settings = true};
-    if (given.flag == NULL) {
+    if (given.flag == NULL || !expand_home(&given, &settings->paths, error)) {
         return false;
     }
     if (strcmp(given.flag->name, "--api-key") == 0) {
@@ -57,7 +74,7 @@ static bool read_line(char *line, Settings *settings, void *trial, Error *error)
     }
     if (strcmp(given.flag->name, "--model") == 0) {
         settings->model = given.text;
-        return true;
+        return given.text[0] != '\0' || error_set(error, ERROR_INVALID, "expected a model's name");
     }
     if (given.flag->value_name == NULL) {
         if (strcmp(given.text, "true") != 0) {
@@ -69,6 +86,13 @@ static bool read_line(char *line, Settings *settings, void *trial, Error *error)
     return flags_give(VERB->groups, given, trial, &settings->flags, error);
 }
 
+// Lines end in LF, CR LF or CR.
+static char *take_line(char **rest) {
+    char *end = strpbrk(*rest, "\r\n");
+    bool is_pair = end != NULL && text_starts_with(end, "\r\n");
+    return strsep(rest, is_pair ? "\n" : "\r\n");
+}
+
 static bool read_lines(const char *path, Settings *settings, Error *error) {
     static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
     void *trial = memory_allocate(1, VERB->options_size, error);
@@ -78,7 +102,7 @@ static bool read_lines(const char *path, Settings *settings, Error *error) {
         rest += strlen(BYTE_ORDER_MARK);
     }
     for (int number = 1; sound && rest != NULL; number++) {
-        char *line = trim(strsep(&rest, "\n"));
+        char *line = trim(take_line(&rest));
         sound = line[0] == '\0' || line[0] == '#' || read_line(line, settings, trial, error) ||
                 error_prefix(error, "%s, line %d", path, number);
     }
@@ -106,4 +130,5 @@ bool settings_load(const Verb *verb, Settings *settings, Error *error) {
 
 void settings_free(Settings *settings) {
     buffer_free(&settings->text);
+    words_free(&settings->paths);
 }

@@ -3,10 +3,12 @@
 
 #include "base/buffer.h"
 #include "cli/verbs.h"
+#include "cli/words.h"
 
 // Zeroed settings are empty.
 typedef struct Settings {
-    Buffer text;       // owned; all below borrow from it
+    Buffer text;       // owned; the model and the flags borrow from it
+    Words paths;       // likewise: those that began with "~/"
     const char *model; // for when none is named; or NULL
     FlagList flags;
 } Settings;

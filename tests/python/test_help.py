@@ -124,10 +124,21 @@ def test_settings_are_defaults_for_every_verb_that_has_them(person, tmp_path):
     assert person.run("pull").stdout == f"{model}\n"
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_settings_take_any_line_ending_and_a_path_from_the_home(person, ending):
+    model = write_scripted_model(person.folder / "mine", ["One"])
+    lines = ["# Mine", "", "model = ~/mine"]
+    person.write_settings(ending.join(lines))
+    assert person.run("pull").stdout == f"{model}\n"
+    person.write_settings(ending.join([*lines, "port"]))
+    assert "settings, line 4: " in person.refusal("pull")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("prot = 9000", "there is no setting 'prot'; did you mean port?"),
+        ("model =", "expected a model's name"),
         ("port 9000", "expected 'name = value'"),
         ("port = high", "--port: expected a whole number"),
         ("timings = yes", "expected true or false"),
