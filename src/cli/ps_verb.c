@@ -100,7 +100,7 @@ static bool print_instances(const Instances *instances, const char *key, bool js
     for (const Instance *instance = instances->items; instance < instances->items + instances->count;
          instance++) {
         Error fault = {0};
-        Json *status = client_status(&(Client){instance->url, key}, &fault);
+        Json *status = client_status(&(Client){.url = instance->url, .key = key}, &fault);
         if (json) {
             write_json(instance, status, &fault, &out);
         } else {

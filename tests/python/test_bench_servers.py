@@ -99,6 +99,25 @@ def test_servers_take_turns_at_the_same_text_which_is_new_each_round(bench, mock
     assert texts[0].endswith("] Héllo")
 
 
+def test_the_homes_key_goes_to_its_own_servers_and_to_no_other(person, mock, dunlin, tmp_path):
+    model = write_scripted_model(tmp_path / "model", ["42"])
+    (questions := tmp_path / "questions.jsonl").write_text('{"prompt": "6 * 7?", "answer": 42}')
+    with serving(dunlin, model, person.home, "--temperature", "0", key="") as server:
+        ours = f"ours=http://localhost:{server.port}"
+        assert "| 100.0 " in person.run("bench", mock.url, ours, "--quality", questions).stdout
+        elsewhere = {"DUNLIN_HOME": str(tmp_path / "elsewhere")}
+        refusal = person.refusal("bench", mock.url, ours, "--quality", questions, **elsewhere)
+    assert refusal.endswith("which --peer-key can give")
+    assert {key for key, _ in mock.requests} == {"Bearer none"}
+
+
+def test_a_long_name_is_cut_between_characters(bench, mock, tmp_path):
+    (prompts := tmp_path / "prompts").write_text(json.dumps({"name": "a" + "가" * 40, "prompt": "Hello"}))
+    table = bench(mock.url, "--rounds", "1", "--prompts", prompts, "--output", tmp_path)
+    assert f"| decode: a{'가' * 28}, " in table
+    assert f"decode: a{'가' * 28}" in ElementTree.parse(tmp_path / "report.svg").getroot().itertext()
+
+
 def test_answers_and_calls_are_scored_with_wilson_intervals(bench, mock, tmp_path):
     right = ["It is 42.", "7 is wrong\n**42**\n\n", "```\n42\n```"]
     wrong = ["142", "42.5", "-42", "42,000", "42\nor not"]

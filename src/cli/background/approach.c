@@ -16,7 +16,7 @@ bool instance_is_spare(const Instance *instance, const char *key) {
         return false;
     }
     // One that does not answer may be busy for all that is known.
-    Json *status = client_status(&(Client){instance->url, key}, &(Error){0});
+    Json *status = client_status(&(Client){.url = instance->url, .key = key}, &(Error){0});
     bool is_spare = status != NULL;
     const Json *model = NULL;
     for (size_t index = 0; (model = status_item(status, "models", index)) != NULL; index++) {
@@ -137,7 +137,7 @@ static bool load(const Client *client, const Json *status, const Need *need, Err
 }
 
 Json *approach(const Instance *instance, const Need *need, const Json **model, Error *reason) {
-    Client client = {instance->url, need->key};
+    Client client = {.url = instance->url, .key = need->key};
     if (!need->is_own && !check_record(instance, need, reason)) {
         return NULL;
     }

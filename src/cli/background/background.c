@@ -254,7 +254,7 @@ bool background_connect(const Wish *wish, Connection *connection, Error *error) 
         device.notice[0] != '\0') {
         terminal_say("%s", device.notice);
     }
-    connection->client = (Client){connection->instance.url, connection->key.text};
+    connection->client = (Client){.url = connection->instance.url, .key = connection->key.text};
     connection->name = json_member_text(connection->model, "name");
     connection->context = (int)status_number(connection->model, "context");
     return true;

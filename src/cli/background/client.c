@@ -73,7 +73,8 @@ static bool report_refusal(const Client *client, const Transfer *transfer, Error
     kind = status == STATUS_UNAVAILABLE ? ERROR_BUSY : kind;
     kind = status_is(cause, "code", "context_length_exceeded") ? ERROR_TOO_LONG : kind;
     if (status == STATUS_UNAUTHORIZED) {
-        error_write(error, ERROR_SYSTEM, "it has another API key, which DUNLIN_API_KEY can give");
+        error_write(error, ERROR_SYSTEM, "it has another API key, which %s can give",
+                    client->key_flag != NULL ? client->key_flag : "DUNLIN_API_KEY");
     } else if (message != NULL) {
         error_write(error, kind, "%s", message);
     } else {
@@ -88,8 +89,8 @@ static bool conclude(const Client *client, const Transfer *transfer, CURLcode ou
         return true;
     }
     if (outcome != CURLE_OK) {
-        return error_set(error, ERROR_SYSTEM, "lost the server at %s (see 'dunlin logs'): %s", client->url,
-                         curl_easy_strerror(outcome));
+        return error_set(error, ERROR_SYSTEM, "lost the server at %s%s: %s", client->url,
+                         client->key_flag == NULL ? " (see 'dunlin logs')" : "", curl_easy_strerror(outcome));
     }
     return status_of(transfer) == STATUS_OK || report_refusal(client, transfer, error);
 }

@@ -1,13 +1,14 @@
-// Requests to one of Dunlin's own servers. They never go through a proxy.
+// Requests to a server. They never go through a proxy.
 #pragma once
 
 #include "base/buffer.h"
 #include "base/json.h"
 
-// Both are borrowed.
+// All is borrowed.
 typedef struct Client {
     const char *url;
     const char *key;
+    const char *key_flag; // which flag gives the key; NULL for a server of this home
 } Client;
 
 typedef struct ClientCall {

@@ -6,9 +6,10 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "cli/background/instance.h"
 #include "cli/compare/contest.h"
-#include "cli/key.h"
 #include "cli/terminal.h"
+#include "hub/environment.h"
 #include "server/access.h"
 
 const Flag compare_flags[] = {
@@ -20,9 +21,9 @@ const Flag compare_flags[] = {
      .offset = offsetof(CompareOptions, max_tokens), .minimum = 2, .maximum = 1 << 20},
     {"--output", "FOLDER", "also write report.md, report.json and report.svg there", flag_read_text,
      .offset = offsetof(CompareOptions, output)},
-    {"--api-key", "KEY", "of the first server (default: Dunlin's own)", flag_read_text,
+    {"--api-key", "KEY", "of the first server (default: $DUNLIN_API_KEY)", flag_read_text,
      .offset = offsetof(CompareOptions, key)},
-    {"--peer-key", "KEY", "of the other servers, which never get Dunlin's", flag_read_text,
+    {"--peer-key", "KEY", "of the others; those that 'dunlin ps' shows need none", flag_read_text,
      .offset = offsetof(CompareOptions, peer_key)},
     {0},
 };
@@ -42,7 +43,7 @@ static void cut_ending(char *text, const char *ending) {
     }
 }
 
-static bool parse_rival(const char *word, const char *key, Rival *rival, Error *error) {
+static bool parse_rival(const char *word, Rival *rival, Error *error) {
     if (!compare_names_server(word)) {
         return error_set(error, ERROR_INVALID, "'%s' is not a server: write [NAME=]http://HOST:PORT[#MODEL]",
                          word);
@@ -59,7 +60,7 @@ static bool parse_rival(const char *word, const char *key, Rival *rival, Error *
     }
     cut_ending(url, "/");
     cut_ending(url, "/v1");
-    rival->client = (Client){url, key};
+    rival->client.url = url;
     rival->name = strstr(url, "//") + 2;
     if (url != rival->text) {
         url[-1] = '\0';
@@ -68,7 +69,8 @@ static bool parse_rival(const char *word, const char *key, Rival *rival, Error *
     return true;
 }
 
-static uint64_t find_peak_memory(const char *url) {
+// 0 for a server on another machine.
+static int find_local_port(const char *url) {
     CURLU *parts = curl_url();
     char *host = NULL;
     char *port = NULL;
@@ -76,11 +78,39 @@ static uint64_t find_peak_memory(const char *url) {
                    curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
                    curl_url_get(parts, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
                    (access_is_loopback(host) || strcmp(host, "[::1]") == 0);
-    uint64_t peak = is_here ? machine_listener_peak((int)strtol(port, NULL, 10)) : 0;
+    int number = is_here ? (int)strtol(port, NULL, 10) : 0;
     curl_free(host);
     curl_free(port);
     curl_url_cleanup(parts);
-    return peak;
+    return number;
+}
+
+static bool is_own(const char *url) {
+    int port = find_local_port(url);
+    Instances own = {0};
+    bool found = false;
+    // Whoever cannot look into the home has no servers there.
+    (void)instances_list(&own, &(Error){0});
+    for (int index = 0; index < own.count; index++) {
+        found |= own.items[index].port == port || strcmp(own.items[index].url, url) == 0;
+    }
+    instances_free(&own);
+    return found;
+}
+
+// The home's key is for the home's servers alone, wherever they stand in the list.
+static bool choose_key(const CompareOptions *options, bool is_first, Rival *rival, Error *error) {
+    const char *given = is_first ? options->key : options->peer_key;
+    if (is_own(rival->client.url)) {
+        given = is_first ? given : NULL;
+    } else {
+        rival->client.key_flag = is_first ? "--api-key" : "--peer-key";
+        given = given == NULL && is_first ? environment_text("DUNLIN_API_KEY") : given;
+        given = given != NULL ? given : "none";
+    }
+    bool found = key_find(given, &rival->key, error);
+    rival->client.key = rival->key.text;
+    return found;
 }
 
 static bool measure(Contest *contest, const CompareOptions *options, Error *error) {
@@ -91,7 +121,8 @@ static bool measure(Contest *contest, const CompareOptions *options, Error *erro
     json_object_put(questions);
     for (Rival *rival = contest->rivals; measured && rival < contest->rivals + contest->rival_count;
          rival++) {
-        rival->peak_memory = find_peak_memory(rival->client.url);
+        int port = find_local_port(rival->client.url);
+        rival->peak_memory = port != 0 ? machine_listener_peak(port) : 0;
     }
     return measured;
 }
@@ -136,19 +167,17 @@ bool compare_run(const CompareOptions *options, Operands *servers, int rounds, b
     int usual_tokens = options->quality != NULL ? 8192 : 256;
     contest->max_tokens = options->max_tokens > 0 ? options->max_tokens : usual_tokens;
     contest->rounds = rounds;
-    Key key = {0};
-    bool is_sound = key_find(options->key, &key, error);
-    const char *peer_key = options->peer_key != NULL ? options->peer_key : "none";
+    bool is_sound = true;
     while (is_sound && servers->count > 0) {
-        int index = contest->rival_count++;
-        is_sound = parse_rival(operands_take(servers), index == 0 ? key.text : peer_key,
-                               &contest->rivals[index], error);
+        Rival *rival = &contest->rivals[contest->rival_count++];
+        is_sound = parse_rival(operands_take(servers), rival, error) &&
+                   choose_key(options, rival == contest->rivals, rival, error);
     }
     is_sound = is_sound && run_contest(contest, options, as_json, error);
     for (int index = 0; index < contest->rival_count; index++) {
         free(contest->rivals[index].text);
+        key_free(&contest->rivals[index].key);
     }
-    key_free(&key);
     free(contest);
     return is_sound;
 }

@@ -2,10 +2,12 @@
 // round to round. They get the same text, which starts with a number that is new in each round.
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/embedded.h"
 #include "base/numbers.h"
 #include "base/statistics.h"
+#include "base/utf8.h"
 #include "cli/compare/stopwatch.h"
 #include "cli/terminal.h"
 #include "server/entropy.h"
@@ -127,6 +129,8 @@ static bool add_row(Contest *contest, const char *kind, Unit unit, Test *test, T
     Row *row = &contest->rows[contest->row_count++];
     const char *name = test == time_decode ? json_member_text(turn.question, "name") : "";
     (void)snprintf(row->name, sizeof row->name, "%s%s", kind, name);
+    size_t length = strlen(row->name);
+    row->name[length - utf8_unfinished_tail(row->name, length)] = '\0';
     row->unit = unit;
     terminal_say("Timing %s", row->name);
     double kept[MOST_RIVALS][MOST_ROUNDS];
