@@ -104,7 +104,7 @@ static bool choose_listed_shards(Revision *revision, Json *shards, Error *error)
         if (shard == NULL) {
             return error_set(error, ERROR_INVALID, SHARD_INDEX " names no file for %.200s", tensor.key);
         }
-        if (!require(revision, shard, FILE_WEIGHTS, error)) {
+        if (!safetensors_is_sidecar(shard) && !require(revision, shard, FILE_WEIGHTS, error)) {
             return false;
         }
     }

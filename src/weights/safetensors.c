@@ -1,6 +1,7 @@
 // A file is a 64-bit length, that many bytes of JSON that describe the tensors, and then their bytes.
 #include "weights/safetensors.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -138,6 +139,10 @@ ShardName safetensors_shard_name(int number, int count) {
     return name;
 }
 
+bool safetensors_is_sidecar(const char *shard) {
+    return isalnum((unsigned char)shard[0]) && strchr(shard, '/') != NULL;
+}
+
 int safetensors_unlisted_shards(Json *weight_map, bool (*exists)(const void *context, const char *name),
                                 const void *context) {
     if (!json_object_is_type(weight_map, json_type_object)) {
@@ -174,11 +179,11 @@ static bool read_shards(const char *folder, const char *index_path, Json *map, J
     json_object_iter member;
     json_object_object_foreachC(map, member) {
         const char *shard = json_member_text(map, member.key);
-        if (shard == NULL || strchr(shard, '/') != NULL) {
+        if (shard == NULL || (strchr(shard, '/') != NULL && !safetensors_is_sidecar(shard))) {
             return error_set(error, ERROR_INVALID, "%s: tensor %s must map to a file in the same folder",
                              index_path, member.key);
         }
-        if (json_member(seen, shard) != NULL) {
+        if (json_member(seen, shard) != NULL || safetensors_is_sidecar(shard)) {
             continue;
         }
         if (!json_adopt(seen, shard, json_object_new_boolean(true))) {

@@ -172,6 +172,14 @@ def test_shards_beside_the_index_of_another_conversion(probe, tmp_path):
     assert "model-00002-of-00002.safetensors" in probe.refusal(folder)
 
 
+def test_a_shard_in_a_subfolder_need_not_be_there(probe, tmp_path):
+    folder = write_folder(tmp_path / "m", {"a": bell(3, 5), "b": bell(7)}, shards=2)
+    index = folder / "model.safetensors.index.json"
+    places = json.loads(index.read_text())["weight_map"] | {"vision_tower.w": "optiq/vision.safetensors"}
+    index.write_text(json.dumps({"weight_map": places}))
+    assert set(probe.read(folder)) == {"a", "b"}
+
+
 def test_unaligned_bf16(probe, tmp_path):
     bits = bf16_bits(bell(3, 5))
     write_raw_safetensors(tmp_path, {"odd": ("U8", np.zeros(1, np.uint8)), "w": ("BF16", bits)})

@@ -146,6 +146,14 @@ def test_an_index_from_another_conversion_is_passed_over(user, repo):
     assert "model-00002-of-00002.safetensors is missing" in user.refusal()
 
 
+def test_a_shard_in_a_subfolder_is_left(user, repo):
+    places = {"a": "model-1.safetensors", "vision_tower.w": "optiq/vision.safetensors"}
+    wanted = SETTINGS | {places["a"]: b"one", INDEX: json.dumps({"weight_map": places}).encode()}
+    repo.files = wanted | {"optiq/vision.safetensors": b"eyes"}
+    assert contents(user.pull()) == wanted
+    assert user.names() == [NAME]
+
+
 def test_a_split_gguf_comes_whole(user, repo):
     parts = ggufs(*[f"Q8_0/m Q8#-Q8_0-0000{part}-of-00003.gguf" for part in (3, 1, 2)])
     repo.files = parts | ggufs("m-Q4_0.gguf")
