@@ -130,9 +130,10 @@ def test_stopping_the_server_breaks_a_stream_with_an_error(server):
 
 
 def test_unknown_paths_and_methods(server):
-    for path in ["/", "/props", "/api/v1/models", "/v1/chat/completions/"]:
+    for path in ["/index.html", "/props", "/api/v1/models", "/v1/chat/completions/"]:
         response = server.request("GET", path, key=None)
         assert (response.status, path in response.error()) == (404, True)
+    assert server.request("GET", "/page/gone.js", key=None).status == 404
     for method in ["GET", "PUT", "DELETE"]:
         response = server.request(method, CHAT)
         assert (response.status, response.headers["Allow"]) == (405, "POST")
