@@ -54,8 +54,8 @@ typedef struct Packing {
     DO(PQ2_0, .bits = 2, .span = 128, .zero_code = 1)                                                        \
     AFFINE_PACKINGS(DO, 2)                                                                                   \
     AFFINE_PACKINGS(DO, 3)                                                                                   \
-    AFFINE_PACKINGS(DO, 4) AFFINE_PACKINGS(DO, 5) AFFINE_PACKINGS(DO, 6) AFFINE_PACKINGS(DO, 8)              \
-        EACH_LONG_PACKING(DO)
+    AFFINE_PACKINGS(DO, 4)                                                                                   \
+    AFFINE_PACKINGS(DO, 5) AFFINE_PACKINGS(DO, 6) AFFINE_PACKINGS(DO, 8) EACH_LONG_PACKING(DO)
 
 // These kernels ask the matrix whether its scales are bf16.
 #define AFFINE_PACKINGS(DO, width)                                                                           \
