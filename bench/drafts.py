@@ -63,7 +63,7 @@ class Run:
     text: str = field(repr=False)
     speed: float  # tokens a second
     cycle: float  # tokens a step
-    gain: float | None = None  # over the speed of its own steps without guesses, if it had both kinds
+    gain: float | None = None  # over the speed of its server's steps without guesses, if that had both kinds
 
 
 def await_line(log: IO[str], pattern: str) -> re.Match[str]:
@@ -93,6 +93,8 @@ def measure_dunlin(program: str, model: str, draft: str) -> dict[str, Run]:
     command = [program, "serve", model, "--draft", draft, "--port", "0", "--max-cache-disk", "0"]
     environment = os.environ | {"DUNLIN_API_KEY": key}
     runs = {}
+    plain_steps = 0
+    plain_seconds = 0.0
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as server:
@@ -101,12 +103,17 @@ def measure_dunlin(program: str, model: str, draft: str) -> dict[str, Run]:
             port = int(await_line(server.stderr, r"Listening on http://\S+:(\d+)")[1])
             for name, task in TASKS.items():
                 runs[name] = ask(port, key, *task)
-                if plain := re.search(
-                    r"plain steps at ([\d.]+)/s", await_line(server.stderr, r" wrote \d+.*")[0]
-                ):
-                    runs[name].gain = runs[name].speed / float(plain[1])
+                line = await_line(server.stderr, r" wrote \d+.*")[0]
+                if plain := re.search(r"(\d+) plain steps at ([\d.]+)/s", line):
+                    runs[name].gain = runs[name].speed / float(plain[2])
+                    plain_steps += int(plain[1])
+                    plain_seconds += int(plain[1]) / float(plain[2])
         finally:
             server.terminate()
+    # A reply that guessed at every step is held against the plain steps of the others.
+    for run in runs.values():
+        if run.gain is None and plain_steps > 0:
+            run.gain = run.speed * plain_seconds / plain_steps
     return runs
 
 

@@ -118,6 +118,15 @@ def test_a_long_name_is_cut_between_characters(bench, mock, tmp_path):
     assert f"decode: a{'가' * 28}" in ElementTree.parse(tmp_path / "report.svg").getroot().itertext()
 
 
+def test_the_rows_before_a_failure_are_kept(bench, dunlin, tmp_path):
+    with serving(
+        dunlin, write_scripted_model(tmp_path / "model", ["Hi"]), tmp_path, "--max-context", "2K"
+    ) as server:
+        url = f"http://127.0.0.1:{server.port}"
+        assert "too long" in bench(url, "--rounds", "1", "--output", tmp_path / "out", status=1)
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["rows"][-1]["name"] == "four at once"
+
+
 def test_answers_and_calls_are_scored_with_wilson_intervals(bench, mock, tmp_path):
     right = ["It is 42.", "7 is wrong\n**42**\n\n", "```\n42\n```"]
     wrong = ["142", "42.5", "-42", "42,000", "42\nor not"]

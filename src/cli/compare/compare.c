@@ -142,18 +142,23 @@ static bool publish(const Contest *contest, void (*write)(const Contest *, Buffe
     return published;
 }
 
+static bool publish_all(const Contest *contest, const char *folder, bool as_json, Error *error) {
+    return publish(contest, as_json ? contest_write_json : contest_write_table, NULL, NULL, error) &&
+           (folder == NULL || (publish(contest, contest_write_table, folder, "report.md", error) &&
+                               publish(contest, contest_write_json, folder, "report.json", error) &&
+                               publish(contest, contest_write_chart, folder, "report.svg", error)));
+}
+
+// The rows before one that fails are still reported.
 static bool run_contest(Contest *contest, const CompareOptions *options, bool as_json, Error *error) {
-    const char *folder = options->output;
     if (options->quality != NULL && options->prompts != NULL) {
         return error_set(error, ERROR_INVALID, "give either --prompts or --quality");
     }
-    if ((folder != NULL && !folder_create(folder, 0755, error)) || !measure(contest, options, error) ||
-        !publish(contest, as_json ? contest_write_json : contest_write_table, NULL, NULL, error)) {
+    if (options->output != NULL && !folder_create(options->output, 0755, error)) {
         return false;
     }
-    return folder == NULL || (publish(contest, contest_write_table, folder, "report.md", error) &&
-                              publish(contest, contest_write_json, folder, "report.json", error) &&
-                              publish(contest, contest_write_chart, folder, "report.svg", error));
+    bool measured = measure(contest, options, error);
+    return contest->row_count > 0 && publish_all(contest, options->output, as_json, error) && measured;
 }
 
 bool compare_run(const CompareOptions *options, Operands *servers, int rounds, bool as_json, Error *error) {

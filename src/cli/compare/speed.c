@@ -126,7 +126,7 @@ static bool run_round(const Contest *contest, Test *test, Turn turn, int round, 
 }
 
 static bool add_row(Contest *contest, const char *kind, Unit unit, Test *test, Turn turn, Error *error) {
-    Row *row = &contest->rows[contest->row_count++];
+    Row *row = &contest->rows[contest->row_count];
     const char *name = test == time_decode ? json_member_text(turn.question, "name") : "";
     (void)snprintf(row->name, sizeof row->name, "%s%s", kind, name);
     size_t length = strlen(row->name);
@@ -154,6 +154,7 @@ static bool add_row(Contest *contest, const char *kind, Unit unit, Test *test, T
         row->figures[index] =
             (Figure){sorted_median(kept[index], row->count), kept[index][0], kept[index][row->count - 1]};
     }
+    contest->row_count++;
     return true;
 }
 
