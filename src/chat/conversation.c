@@ -55,18 +55,6 @@ Message *conversation_extend(Conversation *conversation, Role role, Error *error
     return conversation_add_message(conversation, role, error);
 }
 
-bool conversation_add_text(Conversation *conversation, Role role, const char *text, Error *error) {
-    Message *message = conversation_add_message(conversation, role, error);
-    if (message == NULL) {
-        return false;
-    }
-    if (!message_add_text(message, text, strlen(text), error)) {
-        conversation_drop_message(conversation);
-        return false;
-    }
-    return true;
-}
-
 void conversation_drop_message(Conversation *conversation) {
     if (conversation->message_count == 0) {
         return;

@@ -79,9 +79,6 @@ Message *conversation_add_message(Conversation *conversation, Role role, Error *
 // The last message if it has this role, or else a new one. For APIs that send a turn in several pieces.
 Message *conversation_extend(Conversation *conversation, Role role, Error *error);
 
-// Appends a message of one text part.
-bool conversation_add_text(Conversation *conversation, Role role, const char *text, Error *error);
-
 // Takes back the last message, if there is one.
 void conversation_drop_message(Conversation *conversation);
 

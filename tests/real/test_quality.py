@@ -50,13 +50,14 @@ def run(*command):
     return result.stdout
 
 
+def download(repository):
+    patterns = ["*.json", "*.txt", "model*.safetensors"]
+    return Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
+
+
 @pytest.fixture(scope="module")
 def model():
-    return Path(
-        huggingface_hub.snapshot_download(
-            REPOSITORY, allow_patterns=["*.json", "*.txt", "model*.safetensors"]
-        )
-    )
+    return download(REPOSITORY)
 
 
 @pytest.fixture(scope="module")

@@ -15,14 +15,13 @@ import sys
 from pathlib import Path
 from pydoc_data.topics import topics
 
-import huggingface_hub
 import mlx.core as mx
 import mlx_lm
 import numpy as np
 import pytest
 import tokenizers
 from checkpoint_probe import Probe, same_bits, write_gguf
-from test_quality import kept, log_softmax, run
+from test_quality import download, kept, log_softmax, run
 
 # The smaller SmolLM2s have rows that 256 does not divide, and so cannot have these types.
 REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -102,11 +101,7 @@ def test_q2_0_blocks_decode_as_in_ggml(probe, peer, tmp_path):
 
 @pytest.fixture(scope="module")
 def model():
-    return Path(
-        huggingface_hub.snapshot_download(
-            REPOSITORY, allow_patterns=["*.json", "*.txt", "model*.safetensors"]
-        )
-    )
+    return download(REPOSITORY)
 
 
 @pytest.fixture(scope="module")
