@@ -43,6 +43,7 @@ list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/(cli|library)/([a-z]+/)?[^/]*$")
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
 add_library(dunlin_core STATIC ${CORE_SOURCES})
+exempt_from_sanitizers(dunlin_core ${VECTOR_KERNELS})
 target_include_directories(dunlin_core PUBLIC src)
 target_link_libraries(dunlin_core PUBLIC PkgConfig::LIBRARIES GIF::GIF Threads::Threads m ${CMAKE_DL_LIBS})
 

@@ -49,12 +49,16 @@ cuda:
 	@scripts/cuda-compiler install
 
 test: test-programs
-	@scripts/python-environment .venv tests/requirements.txt
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(getconf _NPROCESSORS_ONLN)
-	.venv/bin/python -m pytest tests/python
+	@scripts/test $(BUILD)
 
-test-memory test-threads:
-	@scripts/test-sanitized $(@:test-%=%) $(BUILD)/$(@:test-%=%)
+test-memory:
+	@$(MAKE) test BUILD=$(BUILD)/memory CMAKE_FLAGS='-DDUNLIN_SANITIZE=address,undefined $(CMAKE_FLAGS)'
+
+test-threads:
+	@scripts/install-packages build test
+	cmake -B $(BUILD)/threads -DDUNLIN_TESTS=ON -DDUNLIN_SANITIZE=thread $(CMAKE_FLAGS)
+	cmake --build $(BUILD)/threads --target threaded_programs
+	@scripts/test $(BUILD)/threads
 
 test-endurance: test-programs
 	@scripts/install-packages endurance
@@ -65,7 +69,7 @@ test-endurance: test-programs
 fuzz:
 	@scripts/install-packages build fuzz
 	@scripts/python-environment .venv tests/requirements.txt
-	cmake -B $(BUILD)/fuzz -DDUNLIN_FUZZ=ON -DDUNLIN_NVCC=OFF -DCMAKE_C_COMPILER=clang $(CMAKE_FLAGS)
+	cmake -B $(BUILD)/fuzz -DDUNLIN_FUZZ=ON -DCMAKE_C_COMPILER=clang $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/fuzz --target fuzz
 	.venv/bin/python tests/fuzz/run.py $(BUILD)/fuzz/fuzz "$(FUZZ_FOLDER)" $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 

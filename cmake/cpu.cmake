@@ -1,12 +1,9 @@
 # Only these files are compiled for more than the architecture's baseline, and each runs only where
 # src/backend/cpu/sets.c has found its instructions.
 function(compile_for name)
-    if(DUNLIN_SANITIZE)
-        # Sanitizers take many minutes to compile these unrolled loops, and so watch only the plain twins.
-        list(APPEND ARGN -O2 -g0 -fno-sanitize=all)
-    endif()
-    set_property(SOURCE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../src/backend/cpu/${name}.c
-        APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+    set(source src/backend/cpu/${name}.c)
+    set_property(SOURCE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../${source} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+    set(VECTOR_KERNELS ${VECTOR_KERNELS} ${source} PARENT_SCOPE)
 endfunction()
 
 include(CheckSymbolExists)

@@ -2,6 +2,7 @@
 # CUDA is linked, so nvcc is all that the build needs, and the program starts on any machine.
 option(DUNLIN_REQUIRE_CUDA "Fail if there is no CUDA compiler" OFF)
 option(DUNLIN_CUDA_HOPPER "Also build kernels with Hopper's own instructions" ON)
+option(DUNLIN_CUDA_UNOPTIMIZED "Compile the kernels in a sixth of the time, only to see that they compile" OFF)
 
 if(NOT CMAKE_CROSSCOMPILING)
     find_program(DUNLIN_NVCC nvcc
@@ -23,7 +24,8 @@ function(add_cuda_image name)
     set(image ${PROJECT_BINARY_DIR}/kernels_${stem}.fatbin)
     add_custom_command(OUTPUT ${image}
         COMMAND ${DUNLIN_NVCC} -fatbin -std=c++17 --fmad=false -I${PROJECT_SOURCE_DIR}/src
-            $<$<BOOL:${DUNLIN_WERROR}>:-Werror=all-warnings> ${ARGN} ${CUDA_FOLDER}/kernels.cu -o ${image}
+            $<$<BOOL:${DUNLIN_WERROR}>:-Werror=all-warnings> $<$<BOOL:${DUNLIN_CUDA_UNOPTIMIZED}>:-Ofc=max>
+            ${ARGN} ${CUDA_FOLDER}/kernels.cu -o ${image}
         DEPENDS ${KERNEL_SOURCES}
         COMMENT "Compiling the ${stem} CUDA kernels"
         COMMAND_EXPAND_LISTS VERBATIM)

@@ -4,10 +4,8 @@ add_library(lockstep STATIC tests/lockstep/fibers.c tests/lockstep/kernels.cpp t
 set_target_properties(lockstep PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
 # Kernels read memory as whatever type suits a load. A load that is not aligned faults on a GPU, and so here.
 set_source_files_properties(tests/lockstep/kernels.cpp PROPERTIES COMPILE_OPTIONS
-    "-O1;-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
-if(DUNLIN_SANITIZE)
-    target_compile_options(lockstep PRIVATE -fno-sanitize=all) # sanitizers lose track of fibers
-endif()
+    "-O2;-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+exempt_from_sanitizers(lockstep tests/lockstep/fibers.c tests/lockstep/kernels.cpp) # they lose track of fibers
 target_include_directories(lockstep PUBLIC tests)
 target_compile_definitions(lockstep INTERFACE HAS_LOCKSTEP)
 target_link_libraries(lockstep PUBLIC dunlin_core)

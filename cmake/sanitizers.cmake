@@ -1,12 +1,28 @@
-# DUNLIN_SANITIZE applies to all that is built, but for the kernels that cpu.cmake and lockstep.cmake leave out.
+# DUNLIN_SANITIZE applies to all that is built, but for the sources that are exempted.
+set(DUNLIN_PLAIN_BUILD "" CACHE PATH "A finished build without sanitizers, whose exempt objects this one takes")
+
 if(DUNLIN_FUZZ)
     set(DUNLIN_SANITIZE address,undefined)
 endif()
 if(DUNLIN_SANITIZE)
-    set(CMAKE_C_FLAGS_RELEASE "-O1 -g1")
+    set(DUNLIN_NVCC OFF CACHE FILEPATH "Sanitizers do not see into a card")
+    set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
     add_compile_options(-fsanitize=${DUNLIN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DUNLIN_SANITIZE})
 endif()
+
+# Sanitizers take many minutes to compile the vector kernels' unrolled loops, and so watch only their plain twins.
+function(exempt_from_sanitizers target)
+    foreach(source ${ARGN})
+        if(DUNLIN_PLAIN_BUILD)
+            set_property(SOURCE ${source} PROPERTY HEADER_FILE_ONLY ON)
+            target_sources(${target} PRIVATE ${DUNLIN_PLAIN_BUILD}/CMakeFiles/${target}.dir/${source}.o)
+        elseif(DUNLIN_SANITIZE)
+            get_property(options SOURCE ${source} PROPERTY COMPILE_OPTIONS)
+            set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -g0 -fno-sanitize=all ${options})
+        endif()
+    endforeach()
+endfunction()
 
 if(DUNLIN_TESTS)
     add_library(sanitizer_options OBJECT EXCLUDE_FROM_ALL tests/sanitizers/options.c)

@@ -1,5 +1,6 @@
 #include "metal/lanes.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"

@@ -99,15 +99,16 @@ Estimate estimate_product(Arithmetic arithmetic, const TwinMatrix *twin, int out
                           double bias) {
     int columns = twin->matrix->columns;
     const float *weights = twin->values + (size_t)output * columns;
-    // A GPU rounds a group's offset to bf16 before it makes the weights.
-    const float *offsets = twin->offsets + (size_t)output * columns;
-    double offset_noise = arithmetic == ARITHMETIC_BF16 ? BF16_NOISE : 0;
     Estimate sum = {bias, 0};
     for (int column = 0; column < columns; column++) {
         // A small weight may be the difference of a level and an offset of the usual size, 1 / sqrt(columns).
         sum.value += weights[column] * input[column].value;
         sum.variance += (square(weights[column]) + 1.0 / columns) * input[column].variance;
-        sum.variance += square(offsets[column] * input[column].value) * offset_noise;
+    }
+    // A GPU rounds a group's offset to bf16 before it makes the weights.
+    const float *offsets = twin->offsets + (size_t)output * columns;
+    for (int column = 0; arithmetic == ARITHMETIC_BF16 && column < columns; column++) {
+        sum.variance += square(offsets[column] * input[column].value) * BF16_NOISE;
     }
     sum.variance += square(sum.value) * 4 * F32_NOISE;
     return sum;
