@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/thread.h"
 #include "support/fixtures.h"
 #include "support/sights.h"
 #include "support/spy.h"
@@ -184,6 +185,47 @@ static void test_what_an_eye_cannot_take_is_refused(void **state) {
     assert_null(senses_find(&subject.senses, MEDIUM_SOUND, &error));
     assert_message_has(&error, "takes no sound");
     close_subject(&subject);
+}
+
+typedef struct Loading {
+    Sense *sense;
+    Backend *backend;
+    Error error;
+    bool succeeded;
+    atomic_bool has_ended;
+} Loading;
+
+static void *load_sense(void *context) {
+    Loading *loading = context;
+    loading->succeeded = loading->sense->load(loading->sense, loading->backend, &loading->error);
+    atomic_store_explicit(&loading->has_ended, true, memory_order_relaxed);
+    return NULL;
+}
+
+// Nothing orders the two threads, so ThreadSanitizer sees any conflict between them.
+static void test_a_picture_is_laid_out_while_the_eye_loads(void **state) {
+    (void)state;
+    for (size_t eye = 0; eye < COUNT_OF(EYES); eye++) {
+        Error error;
+        Subject subject = open_folder(EYES[eye], PICTURE_TOKENS);
+        MediumLayout before = must_lay_out(&subject, subject.media[0]);
+        Loading loading = {.sense = subject.senses.all[0]};
+        BackendOptions options = {.limits = loading.sense->limits, .pool = pool_create(1, &error)};
+        loading.backend = test_backend_open(&(TestBackend){.device = TEST_PROCESSOR}, &options, &error);
+        pthread_t loader;
+        assert_succeeds(loading.backend && thread_start(&loader, load_sense, &loading, &error), &error);
+        do {
+            MediumLayout during = must_lay_out(&subject, subject.media[0]);
+            assert_string_equal(buffer_text(&during.text), buffer_text(&before.text));
+            layout_free(&during);
+        } while (!atomic_load_explicit(&loading.has_ended, memory_order_relaxed));
+        pthread_join(loader, NULL);
+        assert_succeeds(loading.succeeded, &loading.error);
+        layout_free(&before);
+        close_subject(&subject);
+        backend_close(loading.backend);
+        pool_free(options.pool);
+    }
 }
 
 // ---- Rows ----
@@ -400,6 +442,7 @@ int main(void) {
         cmocka_unit_test(test_media_of_any_size_come_to_the_processors_counts),
         cmocka_unit_test(test_no_picture_or_frame_has_more_tokens_than_allowed),
         cmocka_unit_test(test_what_an_eye_cannot_take_is_refused),
+        cmocka_unit_test(test_a_picture_is_laid_out_while_the_eye_loads),
         cmocka_unit_test(test_rows_on_every_back_end),
         cmocka_unit_test(test_mmproj_files_give_the_same_rows),
         cmocka_unit_test(test_mlx_files_give_the_same_rows),

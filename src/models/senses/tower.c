@@ -1,6 +1,7 @@
 #include "models/senses/tower.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "base/numbers.h"
@@ -146,7 +147,8 @@ void tower_free(Tower *tower) {
     free(tower->tokens);
     free(tower->positions);
     free(tower->pages);
-    *tower = (Tower){.shape = tower->shape};
+    // Other threads read the shape meanwhile, to lay pictures out, so it is not even written back.
+    memset((char *)tower + sizeof tower->shape, 0, sizeof *tower - sizeof tower->shape);
 }
 
 // ---- Patches ----
