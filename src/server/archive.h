@@ -3,12 +3,13 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/lru.h"
 
 enum {
     ARCHIVE_MAX_ENTRIES = 1024
 };
 
-typedef struct Archive Archive;
+typedef Lru Archive;
 
 // Holds at most `budget` bytes of text. The caller owns the result.
 Archive *archive_create(size_t budget, Error *error);

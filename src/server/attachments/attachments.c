@@ -106,10 +106,8 @@ static bool unpack_once(const Unpacking *unpacking, Unpacker *unpack, const Part
     }
     Message fresh = {0};
     bool unpacked = take_time(unpacking, error) && unpack(unpacking, attached, &fresh, error) &&
-                    message_add_parts(parts, fresh.parts, fresh.part_count, error);
-    if (unpacked) {
-        recents_add(unpacking->recents, &key, &fresh);
-    }
+                    message_add_parts(parts, fresh.parts, fresh.part_count, error) &&
+                    recents_add(unpacking->recents, &key, &fresh, error);
     message_clear_parts(&fresh);
     return unpacked;
 }

@@ -1,61 +1,19 @@
 #include "server/attachments/recents.h"
 
 #include <openssl/evp.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/memory.h"
 #include "models/senses/medium.h"
 
-typedef struct Recent {
-    AttachmentKey key;
-    Message parts;
-    size_t size;
-} Recent;
-
-struct Recents {
-    pthread_mutex_t lock;
-    Recent items[RECENTS_MAX_COUNT]; // the last was used last
-    int count;
-    size_t size;
-};
+static void clear_parts(void *parts) {
+    message_clear_parts(parts);
+}
 
 Recents *recents_create(Error *error) {
-    Recents *recents = memory_allocate(1, sizeof *recents, error);
-    if (recents != NULL) {
-        pthread_mutex_init(&recents->lock, NULL);
-    }
-    return recents;
-}
-
-static Recent take_out(Recents *recents, int index) {
-    Recent taken = recents->items[index];
-    memmove(recents->items + index, recents->items + index + 1,
-            (size_t)(--recents->count - index) * sizeof taken);
-    recents->size -= taken.size;
-    return taken;
-}
-
-static void put_last(Recents *recents, Recent recent) {
-    recents->items[recents->count++] = recent;
-    recents->size += recent.size;
-}
-
-static void forget_oldest(Recents *recents) {
-    Recent oldest = take_out(recents, 0);
-    message_clear_parts(&oldest.parts);
+    return lru_create((LruRules){RECENTS_MAX_SIZE, RECENTS_MAX_COUNT, sizeof(Message), clear_parts}, error);
 }
 
 void recents_free(Recents *recents) {
-    if (recents == NULL) {
-        return;
-    }
-    while (recents->count > 0) {
-        forget_oldest(recents);
-    }
-    pthread_mutex_destroy(&recents->lock);
-    free(recents);
+    lru_free(recents);
 }
 
 bool recents_key(const Part *attached, AttachmentKey *key, Error *error) {
@@ -70,41 +28,18 @@ bool recents_key(const Part *attached, AttachmentKey *key, Error *error) {
     return hashed || error_out_of_memory(error);
 }
 
-// -1 if there is none.
-static int index_of(const Recents *recents, const AttachmentKey *key) {
-    int index = recents->count - 1;
-    while (index >= 0 && memcmp(&recents->items[index].key, key, sizeof *key) != 0) {
-        index--;
-    }
-    return index;
-}
-
 bool recents_find(Recents *recents, const AttachmentKey *key, Message *parts, Error *error) {
-    pthread_mutex_lock(&recents->lock);
-    int index = index_of(recents, key);
-    bool copied = true;
-    if (index >= 0) {
-        Recent found = take_out(recents, index);
-        put_last(recents, found);
-        copied = message_add_parts(parts, found.parts.parts, found.parts.part_count, error);
+    const Message *kept = lru_borrow(recents, key, sizeof *key);
+    if (kept == NULL) {
+        return true;
     }
-    pthread_mutex_unlock(&recents->lock);
+    bool copied = message_add_parts(parts, kept->parts, kept->part_count, error);
+    lru_give_back(recents);
     return copied;
 }
 
-void recents_add(Recents *recents, const AttachmentKey *key, Message *parts) {
-    Recent recent = {*key, *parts, recents_measure(parts)};
-    *parts = (Message){0};
-    pthread_mutex_lock(&recents->lock);
-    if (recent.size > RECENTS_MAX_SIZE || index_of(recents, key) >= 0) {
-        message_clear_parts(&recent.parts);
-    } else {
-        while (recents->count == RECENTS_MAX_COUNT || recents->size + recent.size > RECENTS_MAX_SIZE) {
-            forget_oldest(recents);
-        }
-        put_last(recents, recent);
-    }
-    pthread_mutex_unlock(&recents->lock);
+bool recents_add(Recents *recents, const AttachmentKey *key, Message *parts, Error *error) {
+    return lru_put(recents, key, sizeof *key, parts, recents_measure(parts), error);
 }
 
 static size_t medium_size(const Medium *medium) {

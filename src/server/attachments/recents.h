@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "base/lru.h"
 #include "chat/conversation.h"
 
 enum {
@@ -11,7 +12,7 @@ enum {
     RECENTS_MAX_COUNT = 256,
 };
 
-typedef struct Recents Recents;
+typedef Lru Recents;
 
 typedef struct AttachmentKey {
     uint8_t digest[32];
@@ -30,7 +31,7 @@ bool recents_key(const Part *attached, AttachmentKey *key, Error *error);
 bool recents_find(Recents *recents, const AttachmentKey *key, Message *parts, Error *error);
 
 // Takes over the message's parts, and leaves it with none.
-void recents_add(Recents *recents, const AttachmentKey *key, Message *parts);
+bool recents_add(Recents *recents, const AttachmentKey *key, Message *parts, Error *error);
 
 // About the memory that a message's parts take.
 size_t recents_measure(const Message *parts);
