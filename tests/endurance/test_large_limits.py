@@ -9,6 +9,7 @@ from PIL import Image
 from serving import serving
 
 MEBIBYTE = 1 << 20
+SHARE = 512 * MEBIBYTE // 33  # of what is kept of attachments; one PDF may have 16 MiB of text
 RATE = 1000  # the lowest that a sound may have
 
 
@@ -60,6 +61,19 @@ def test_the_text_of_a_pdf(start, tmp_path):
             return show(server, attachment("file", document(["a"])))
 
     assert_edge(read(16 * MEBIBYTE), read(16 * MEBIBYTE + 1), "cannot read the PDF")
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "is_kept"),
+    [(33, SHARE - 1000, True), (33, SHARE + 1000, False), (256, 9, True), (257, 9, False)],
+)
+def test_what_is_kept_of_unpacked_attachments(start, tmp_path, count, size, is_kept):
+    runs = tmp_path / "runs"
+    path = stand_in(tmp_path / "bin", "pdftotext", f"echo >>'{runs}'; yes | head -c {size}")
+    with start("qwen3_5", env={"PATH": path}) as server:
+        for number in [*range(count), 0]:
+            assert show(server, attachment("file", document([str(number)]))).status == 200
+    assert len(runs.read_text()) == count + (not is_kept)
 
 
 def test_the_pixels_of_a_drawing(start):

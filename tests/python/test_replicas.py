@@ -3,7 +3,9 @@
 import os
 import shutil
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 from scripted import write_scripted_model
@@ -33,17 +35,37 @@ def replicas(dunlin, models, tmp_path):
         yield servers
 
 
-@pytest.fixture
-def proxy(replicas, repository):
+@contextmanager
+def balancing(repository, ports):
     program = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "HAProxy is not installed: run scripts/install-packages test"
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        addresses = {f"REPLICA_{i}": f"127.0.0.1:{one.port}" for i, one in enumerate(replicas.values(), 1)}
+        addresses = {f"REPLICA_{i}": f"127.0.0.1:{port}" for i, port in enumerate(ports, 1)}
         command = [program, "-db", "-f", repository / "packaging/haproxy.cfg"]
         server = Server(command, addresses | {"LISTEN": f"fd@{listener.fileno()}"}, [listener.fileno()])
         server.port = listener.getsockname()[1]
-    yield server
-    server.stop()
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def proxy(replicas, repository):
+    with balancing(repository, [replica.port for replica in replicas.values()]) as server:
+        yield server
+
+
+class Stopping(BaseHTTPRequestHandler):
+    """A replica that refuses work, and whose health checks have yet to notice."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_error(503)
 
 
 class Conversation:
@@ -89,6 +111,20 @@ def test_a_request_larger_than_the_proxys_buffer_finds_its_replica(proxy):
     conversations, homes = begin(proxy)
     for conversation, home in zip(conversations, homes, strict=True):
         assert conversation.turn(metadata={"padding": "x" * (3 << 20)}) == (home, True)
+
+
+def test_a_refused_request_is_sent_again_if_the_proxys_buffer_holds_it(replicas, repository):
+    def statuses(proxy, size):
+        body = {"messages": [SYSTEM], "max_tokens": 1, "metadata": {"padding": "x" * size}}
+        sessions = [{"session-id": f"session-{number}"} for number in range(CONVERSATIONS)]
+        return {proxy.request("POST", CHAT, body, headers=session).status for session in sessions}
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Stopping) as stopping:
+        Thread(target=stopping.serve_forever, daemon=True).start()
+        with balancing(repository, [stopping.server_port, replicas["two"].port]) as proxy:
+            at, beyond = (statuses(proxy, (2 << 20) - less) for less in [4096, 0])
+        stopping.shutdown()
+    assert (at, beyond) == ({200}, {200, 503})
 
 
 def test_a_stored_response_is_found_again(proxy):
