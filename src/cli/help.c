@@ -144,6 +144,8 @@ void help_print_manual(void) {
     printf(".TH DUNLIN 1 \"\" \"Dunlin " DUNLIN_VERSION "\"\n.nh\n.ad l\n"
            ".SH NAME\ndunlin \\- " PURPOSE "\n"
            ".SH SYNOPSIS\n\\fBdunlin\\fR [\\fIVERB\\fR] [\\fIFLAGS\\fR]\n"
+           ".PP\n\\fBdunlin\\fR [\\fIVERB\\fR] \\fB\\-\\-help\\fR\n"
+           ".PP\n\\fBdunlin \\-\\-version\\fR\n"
            ".SH DESCRIPTION\nAlone, \\fBdunlin\\fR shows this machine, the models that fit it, and what to "
            "type next.\n" MODEL_FORMS "\nA SIZE reads 4096, 100K or 28G, in powers of 1,024.\n.SH VERBS\n");
     for (const Verb *const *verb = verbs; *verb != NULL; verb++) {
