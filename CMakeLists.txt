@@ -43,7 +43,11 @@ list(FILTER CORE_SOURCES EXCLUDE REGEX "/src/(cli|library)/([a-z]+/)?[^/]*$")
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
 add_library(dunlin_core STATIC ${CORE_SOURCES})
+# Sanitizers take many minutes to compile the vector kernels' unrolled loops, and slow the plain ones fourfold.
 exempt_from_sanitizers(dunlin_core ${VECTOR_KERNELS})
+if(DUNLIN_PLAIN_BUILD)
+    exempt_from_sanitizers(dunlin_core src/backend/cpu/plain.c)
+endif()
 target_include_directories(dunlin_core PUBLIC src)
 target_link_libraries(dunlin_core PUBLIC PkgConfig::LIBRARIES GIF::GIF Threads::Threads m ${CMAKE_DL_LIBS})
 

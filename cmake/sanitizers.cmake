@@ -1,5 +1,5 @@
 # DUNLIN_SANITIZE applies to all that is built, but for the sources that are exempted.
-set(DUNLIN_PLAIN_BUILD "" CACHE PATH "A finished build without sanitizers, whose exempt objects this one takes")
+set(DUNLIN_PLAIN_BUILD "" CACHE PATH "A finished build without sanitizers, from which to take all kernels ready-made")
 
 if(DUNLIN_FUZZ)
     set(DUNLIN_SANITIZE address,undefined)
@@ -11,7 +11,6 @@ if(DUNLIN_SANITIZE)
     add_link_options(-fsanitize=${DUNLIN_SANITIZE})
 endif()
 
-# Sanitizers take many minutes to compile the vector kernels' unrolled loops, and so watch only their plain twins.
 function(exempt_from_sanitizers target)
     foreach(source ${ARGN})
         if(DUNLIN_PLAIN_BUILD)

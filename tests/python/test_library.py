@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 from openai.types.chat import ChatCompletion
+from person import PATIENCE
 from scripted import write_scripted_model
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -21,8 +22,10 @@ class Failure(ctypes.Structure):
     _fields_ = (("kind", ctypes.c_int), ("message", ctypes.c_char * 512))
 
 
-def output_of(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+def output_of(*command, cwd=None, **variables):
+    """A sanitizer that was preloaded for Python's sake can hang other programs."""
+    env = os.environ | {"LD_PRELOAD": ""} | variables
+    return subprocess.check_output(command, cwd=cwd, env=env, text=True, timeout=PATIENCE)
 
 
 def install(build_dir, prefix):
@@ -68,7 +71,7 @@ def test_the_example_builds_against_an_installation_that_then_goes_whole(build_d
         "--cflags",
         "--libs",
         "dunlin",
-        env=os.environ | {"PKG_CONFIG_PATH": str(folder / "pkgconfig")},
+        PKG_CONFIG_PATH=str(folder / "pkgconfig"),
     )
     source = prefix / "share" / "doc" / "dunlin" / "ask.c"
     output_of(
@@ -78,6 +81,7 @@ def test_the_example_builds_against_an_installation_that_then_goes_whole(build_d
         "-Werror",
         source,
         *flags.split(),
+        *os.environ.get("CFLAGS", "").split(),
         f"-Wl,-rpath,{folder}",
         "-o",
         tmp_path / "ask",
@@ -97,7 +101,7 @@ def test_a_prefix_may_be_relative_or_start_from_the_home(build_dir, repository, 
 
     def make(*words):
         command = ["make", "-f", repository / "Makefile", f"BUILD={build_dir}", f"PREFIX={prefix}", *words]
-        output_of(*command, cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)})
+        output_of(*command, cwd=tmp_path, HOME=str(tmp_path))
         return {path.name for path in (tmp_path / "local").rglob("*") if not path.is_dir()}
 
     extras = (
