@@ -16,6 +16,14 @@ if(NOT DUNLIN_NVCC)
     return()
 endif()
 
+if(DUNLIN_CUDA_UNOPTIMIZED)
+    # Older compilers lack the option.
+    execute_process(COMMAND ${DUNLIN_NVCC} --help OUTPUT_VARIABLE NVCC_HELP)
+    if(NVCC_HELP MATCHES "Ofast-compile")
+        set(HASTE --Ofast-compile=max)
+    endif()
+endif()
+
 set(CUDA_FOLDER ${PROJECT_SOURCE_DIR}/src/backend/gpu/cuda)
 file(GLOB KERNEL_SOURCES CONFIGURE_DEPENDS ${CUDA_FOLDER}/*.cu* ${CUDA_FOLDER}/../kernels/*)
 
@@ -24,8 +32,8 @@ function(add_cuda_image name)
     set(image ${PROJECT_BINARY_DIR}/kernels_${stem}.fatbin)
     add_custom_command(OUTPUT ${image}
         COMMAND ${DUNLIN_NVCC} -fatbin -std=c++17 --fmad=false -I${PROJECT_SOURCE_DIR}/src
-            $<$<BOOL:${DUNLIN_WERROR}>:-Werror=all-warnings> $<$<BOOL:${DUNLIN_CUDA_UNOPTIMIZED}>:-Ofc=max>
-            ${ARGN} ${CUDA_FOLDER}/kernels.cu -o ${image}
+            $<$<BOOL:${DUNLIN_WERROR}>:-Werror=all-warnings> ${HASTE} ${ARGN}
+            ${CUDA_FOLDER}/kernels.cu -o ${image}
         DEPENDS ${KERNEL_SOURCES}
         COMMENT "Compiling the ${stem} CUDA kernels"
         COMMAND_EXPAND_LISTS VERBATIM)

@@ -32,6 +32,10 @@ target_include_directories(rig SYSTEM PUBLIC ${LIBRARY_HEADERS} ${LIBRARY_HEADER
 target_link_libraries(rig PUBLIC ${CMOCKA_LIBRARY} ${JSON_LIBRARY} ${UTF8PROC_LIBRARY} ${XXHASH_LIBRARY}
     Threads::Threads m)
 
+# Only to see that the lockstep driver's portable way of switching compiles.
+add_library(fibers OBJECT ${ROOT}/tests/lockstep/fibers.c)
+target_link_libraries(fibers PRIVATE rig)
+
 file(GLOB OP_TESTS CONFIGURE_DEPENDS ${ROOT}/tests/unit/test_ops_*.c)
 foreach(source ${OP_TESTS})
     get_filename_component(name ${source} NAME_WE)

@@ -24,7 +24,7 @@ class Failure(ctypes.Structure):
 
 def output_of(*command, cwd=None, **variables):
     """A sanitizer that was preloaded for Python's sake can hang other programs."""
-    env = os.environ | {"LD_PRELOAD": ""} | variables
+    env = os.environ | {"LD_PRELOAD": "", "ASAN_OPTIONS": ""} | variables
     return subprocess.check_output(command, cwd=cwd, env=env, text=True, timeout=PATIENCE)
 
 

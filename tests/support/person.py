@@ -111,3 +111,6 @@ def living_in(folder: Path, dunlin: Path) -> Iterator[Person]:
         someone = Person(dunlin, folder, leftovers)
         leftovers.callback(subprocess.check_call, [dunlin, "stop"], env=someone.env, timeout=PATIENCE)
         yield someone
+    # Nobody else hears what UndefinedBehaviorSanitizer says of a server in the background.
+    for log in filter(Path.is_file, folder.rglob("server.log*")):
+        assert b"runtime error:" not in log.read_bytes(), log.read_text(errors="replace")

@@ -147,6 +147,7 @@ void tower_free(Tower *tower) {
     free(tower->tokens);
     free(tower->positions);
     free(tower->pages);
+    _Static_assert(offsetof(Tower, shape) == 0, "all that follows the shape is cleared");
     // Other threads read the shape meanwhile, to lay pictures out, so it is not even written back.
     memset((char *)tower + sizeof tower->shape, 0, sizeof *tower - sizeof tower->shape);
 }

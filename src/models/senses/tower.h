@@ -59,7 +59,7 @@ typedef struct TowerNames {
 
 // Owns its arrays, and the back end all else.
 typedef struct Tower {
-    TowerShape shape; // comes first: tower_free clears all that follows
+    TowerShape shape; // outlives tower_free
     Linear patches;
     EncoderLayer layers[TOWER_MOST_LAYERS];
     LayerNorm last_norm;
