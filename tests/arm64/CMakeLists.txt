@@ -44,6 +44,7 @@ foreach(source ${OP_TESTS})
     # Emulation is slow. Exact arithmetic is portable C, and the two sets differ only in their matmuls.
     if(name STREQUAL test_ops_matmul)
         add_test(NAME ${name} COMMAND ${name} "*/shipped/*")
+        set_property(TEST ${name} PROPERTY COST 1) # the longest starts first
     else()
         add_test(NAME ${name} COMMAND ${name} "cpu-neon/shipped/*")
     endif()

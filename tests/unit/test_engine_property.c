@@ -359,9 +359,14 @@ int main(int argc, char **argv) {
     static const struct {
         const char *model;
         KvFormat kv_format;
-    } cases[] = {{"qwen3_5.gguf", KV_F16}, {"llama.gguf", KV_F16},    {"qwen3_5.gguf", KV_INT8},
-                 {"gemma4.gguf", KV_F16},  {"eyes/qwen", KV_F16},     {"eyes/gemma", KV_F16},
-                 {"eyes/idefics", KV_F16}, {"qwen4_exp.gguf", KV_F16}};
+    } cases[] = {
+        // Between them, these have the threads of the cache, of media and of the n-gram table.
+        {"qwen3_5.gguf", KV_F16}, {"eyes/qwen", KV_F16},     {"qwen4_exp.gguf", KV_F16},
+#ifndef __SANITIZE_THREAD__
+        {"llama.gguf", KV_F16},   {"qwen3_5.gguf", KV_INT8}, {"gemma4.gguf", KV_F16},
+        {"eyes/gemma", KV_F16},   {"eyes/idefics", KV_F16},
+#endif
+    };
     TestBackend backends[TEST_BACKEND_LIMIT];
     int backend_count = test_backends_list(backends);
     int failures = 0;
