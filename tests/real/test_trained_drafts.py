@@ -191,6 +191,7 @@ def test_a_server_keeps_guesses_and_says_the_same(dunlin, trained, prompts, tmp_
 
 
 def llama_cpp_cycles(prompts, *flags):
+    """The number of cycles and the reply, for each prompt."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -198,23 +199,24 @@ def llama_cpp_cycles(prompts, *flags):
     command = [f"{LLAMA_CPP}/build/bin/llama-server", "--port", str(port), "-t", "1", "-np", "1", *flags]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
         try:
-            counts = []
-            while len(counts) < len(prompts):
+            results = []
+            while len(results) < len(prompts):
                 body = {
-                    "prompt": prompts[len(counts)],
+                    "prompt": prompts[len(results)],
                     "n_predict": REPLY,
                     "temperature": 0,
                     "cache_prompt": False,
+                    "return_tokens": True,
                 }
                 try:
                     reply = json.load(
                         opener.open(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode())
                     )
-                    counts.append(REPLY - 1 - reply["timings"]["draft_n_accepted"])
+                    results.append((REPLY - 1 - reply["timings"]["draft_n_accepted"], reply["tokens"]))
                 except OSError:
-                    assert server.poll() is None and not counts
+                    assert server.poll() is None and not results
                     time.sleep(0.2)
-            return counts
+            return results
         finally:
             server.terminate()
 
@@ -232,9 +234,11 @@ def test_llama_cpp_agrees_on_its_own_files(trained, prompts, cycles):
         ],
         "mtp": ["--spec-type", "draft-mtp", "--spec-draft-n-max", str(MOST_GUESSES)],
     }.items():
-        theirs = figure(
-            f"llama.cpp's {flags[1]}", llama_cpp_cycles(prompts, "-m", trained / "model.gguf", *flags)
-        )
-        assert figure(f"{draft} from GGUF", cycles(prompts, draft, "model.gguf")[0]) == pytest.approx(
-            theirs, rel=0.03
-        )
+        theirs = llama_cpp_cycles(prompts, "-m", trained / "model.gguf", *flags)
+        ours = zip(*cycles(prompts, draft, "model.gguf"), strict=True)
+        # Many of its replies are not those of `transformers`, and another text takes other cycles.
+        alike = [(own[0], peers[0]) for own, peers in zip(ours, theirs, strict=True) if own[1] == peers[1]]
+        assert len(alike) >= 40
+        own_counts, peer_counts = zip(*alike, strict=True)
+        expected = figure(f"llama.cpp's {flags[1]}", peer_counts)
+        assert figure(f"{draft} from GGUF", own_counts) == pytest.approx(expected, rel=0.03)
