@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,20 @@ def program(build_dir: Path) -> Callable[[str], Path]:
 @pytest.fixture(scope="session")
 def dunlin(program: Callable[[str], Path]) -> Path:
     return program("dunlin")
+
+
+@pytest.fixture(scope="session")
+def serve_tiny(
+    dunlin: Path, fixtures_dir: Path, tmp_path_factory: pytest.TempPathFactory
+) -> Callable[..., AbstractContextManager[object]]:
+    """Serves one of the tiny models, by its name, from a fresh home."""
+    from serving import serving  # needs the official clients, which not every suite installs
+
+    def start(name: str, env: dict[str, str] | None = None) -> AbstractContextManager[object]:
+        home = tmp_path_factory.mktemp("home")
+        return serving(dunlin, fixtures_dir / name, home, "--backend", "cpu", "--threads", "1", env=env)
+
+    return start
 
 
 @pytest.fixture

@@ -3,31 +3,25 @@
 import re
 
 import pytest
-from limits import LIGHT, assert_edge, attachment, render, serving_template, show, stand_in, transcribe
+from limits import assert_edge, attachment, render, serving_template, show, stand_in, transcribe
 from media_files import document, film, silence
 from PIL import Image
-from serving import serving
 
 MEBIBYTE = 1 << 20
 SHARE = 512 * MEBIBYTE // 33  # of what is kept of attachments; one PDF may have 16 MiB of text
 RATE = 1000  # the lowest that a sound may have
 
 
-@pytest.fixture
-def start(dunlin, fixtures_dir, tmp_path):
-    return lambda name, **options: serving(dunlin, fixtures_dir / name, tmp_path, *LIGHT, **options)
-
-
 def sound(seconds, more=0):
     return attachment("audio_url", silence(seconds * RATE + more, RATE))
 
 
-def test_a_video(start, tmp_path):
+def test_a_video(serve_tiny, tmp_path):
     def video(size, seconds, **fields):
         frames = [Image.new("RGB", size)] * seconds
         return attachment("video_url", film(tmp_path / "a.avi", frames, "1", "-c:v", "png"), **fields)
 
-    with start("eyes/qwen") as server:
+    with serve_tiny("eyes/qwen") as server:
         longest, too_long = (show(server, video((32, 32), seconds)) for seconds in [3600, 3601])
         assert_edge(longest, too_long, "lasts 3601 seconds")
         assert len(re.findall(rb" seconds>", longest.body)) == 768 // 2  # two frames share a time
@@ -37,16 +31,16 @@ def test_a_video(start, tmp_path):
         assert_edge(at, beyond, "'max_frames'")
 
 
-def test_sounds_in_a_chat(start):
+def test_sounds_in_a_chat(serve_tiny):
     """A second unpacks to 64,000 bytes: a gibibyte is 16,777, less the text that holds their place."""
-    with start("qwen3_omni") as server:
+    with serve_tiny("qwen3_omni") as server:
         assert_edge(show(server, sound(1800)), show(server, sound(1800, more=1)), "1800")
         at, beyond = (show(server, *[sound(1800)] * 9, sound(rest)) for rest in [500, 578])
         assert_edge(at, beyond, "1024 MiB when unpacked")
 
 
-def test_the_length_of_a_transcription(start):
-    with start("whisper") as server:
+def test_the_length_of_a_transcription(serve_tiny):
+    with serve_tiny("whisper") as server:
         at, beyond = (
             transcribe(server, silence(3600 * RATE + more, RATE), temperature=0.1, language="en")
             for more in [0, 1]
@@ -54,10 +48,10 @@ def test_the_length_of_a_transcription(start):
     assert_edge(at, beyond, "3600")
 
 
-def test_the_text_of_a_pdf(start, tmp_path):
+def test_the_text_of_a_pdf(serve_tiny, tmp_path):
     def read(size):
         path = stand_in(tmp_path / str(size), "pdftotext", f"yes | head -c {size}")
-        with start("qwen3_5", env={"PATH": path}) as server:
+        with serve_tiny("qwen3_5", env={"PATH": path}) as server:
             return show(server, attachment("file", document(["a"])))
 
     assert_edge(read(16 * MEBIBYTE), read(16 * MEBIBYTE + 1), "cannot read the PDF")
@@ -67,17 +61,17 @@ def test_the_text_of_a_pdf(start, tmp_path):
     ("count", "size", "is_kept"),
     [(33, SHARE - 1000, True), (33, SHARE + 1000, False), (256, 9, True), (257, 9, False)],
 )
-def test_what_is_kept_of_unpacked_attachments(start, tmp_path, count, size, is_kept):
+def test_what_is_kept_of_unpacked_attachments(serve_tiny, tmp_path, count, size, is_kept):
     runs = tmp_path / "runs"
     path = stand_in(tmp_path / "bin", "pdftotext", f"echo >>'{runs}'; yes | head -c {size}")
-    with start("qwen3_5", env={"PATH": path}) as server:
+    with serve_tiny("qwen3_5", env={"PATH": path}) as server:
         for number in [*range(count), 0]:
             assert show(server, attachment("file", document([str(number)]))).status == 200
     assert len(runs.read_text()) == count + (not is_kept)
 
 
-def test_the_pixels_of_a_drawing(start):
-    with start("flux/diffusers") as server:
+def test_the_pixels_of_a_drawing(serve_tiny):
+    with serve_tiny("flux/diffusers") as server:
         at, beyond = (
             server.request("POST", "/v1/images", {"prompt": "a", "size": size, "steps": 1})
             for size in ["2048x1024", "2048x1040"]
@@ -85,8 +79,8 @@ def test_the_pixels_of_a_drawing(start):
     assert_edge(at, beyond, "2097152")
 
 
-def test_the_tokens_to_embed(start):
-    with start("encoders/qwen3-embedding") as server:
+def test_the_tokens_to_embed(serve_tiny):
+    with serve_tiny("encoders/qwen3-embedding") as server:
         at, beyond = (
             server.request("POST", "/v1/embeddings", {"input": [[1] * 512] * 2047 + [[1] * last]})
             for last in [512, 513]

@@ -1,31 +1,25 @@
 """The limits of attachments, transcription and drawing. The costly ones are in tests/endurance."""
 
 import pytest
-from limits import CHAT, LIGHT, assert_edge, attachment, show, transcribe
+from limits import CHAT, assert_edge, attachment, show, transcribe
 from media_files import asking, blank_png, document, noise, saved, silence
-from serving import serving
 
 
 @pytest.fixture(scope="module")
-def start(dunlin, fixtures_dir, tmp_path_factory):
-    return lambda name: serving(dunlin, fixtures_dir / name, tmp_path_factory.mktemp("home"), *LIGHT)
-
-
-@pytest.fixture(scope="module")
-def eye(start):
-    with start("eyes/qwen") as server:
+def eye(serve_tiny):
+    with serve_tiny("eyes/qwen") as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def whisper(start):
-    with start("whisper") as server:
+def whisper(serve_tiny):
+    with serve_tiny("whisper") as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def painter(start):
-    with start("flux/diffusers") as server:
+def painter(serve_tiny):
+    with serve_tiny("flux/diffusers") as server:
         yield server
 
 
@@ -61,8 +55,8 @@ def test_the_count_of_attachments(eye):
     assert_edge(at, beyond, "at most 1024 attachments")
 
 
-def test_the_pages_of_a_pdf(start):
-    with start("qwen3_5") as blind:
+def test_the_pages_of_a_pdf(serve_tiny):
+    with serve_tiny("qwen3_5") as blind:
         at, beyond = (show(blind, attachment("file", document(["a"] * count))) for count in [100, 101])
     assert_edge(at, beyond, "101 pages")
     assert b"Page 100:\\na" in at.body

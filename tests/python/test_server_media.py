@@ -23,28 +23,14 @@ CALL = {"id": "call_1", "type": "function", "function": {"name": "look", "argume
 
 
 @pytest.fixture(scope="module")
-def start(dunlin, fixtures_dir, tmp_path_factory):
-    return lambda name, **options: serving(
-        dunlin,
-        fixtures_dir / name,
-        tmp_path_factory.mktemp("home"),
-        "--backend",
-        "cpu",
-        "--threads",
-        "1",
-        **options,
-    )
-
-
-@pytest.fixture(scope="module")
-def server(start):
-    with start("eyes/qwen") as server:
+def server(serve_tiny):
+    with serve_tiny("eyes/qwen") as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def blind(start):
-    with start("qwen3_5") as server:
+def blind(serve_tiny):
+    with serve_tiny("qwen3_5") as server:
         yield server
 
 
@@ -211,8 +197,8 @@ def test_a_video_is_sampled_as_asked(server, video, fields, expected):
     assert reply_to(server, asking(video_part(video, **fields), "What?"))[0]
 
 
-def test_a_model_that_takes_only_pictures_gets_frames(start, video):
-    with start("eyes/gemma") as server:
+def test_a_model_that_takes_only_pictures_gets_frames(serve_tiny, video):
+    with serve_tiny("eyes/gemma") as server:
         part = video_part(video, max_frames=2)
         assert re.findall(r"At (\S+) seconds:\s*<start_of_image>", prompt_of(server, part)) == ["0.0", "3.8"]
         assert reply_to(server, asking(part, "What?"))[0]
@@ -239,10 +225,10 @@ def test_a_text_file_is_its_text(blind):
     assert counts[0] == counts[1]
 
 
-def test_what_was_unpacked_is_not_unpacked_again_and_a_missing_program_is_named(start, video, tmp_path):
+def test_what_was_unpacked_is_not_unpacked_again_and_a_missing_program_is_named(serve_tiny, video, tmp_path):
     for name in ["ffmpeg", "ffprobe", "pdfinfo", "pdftotext", "pdftoppm"]:
         (tmp_path / name).symlink_to(shutil.which(name))
-    with start("eyes/qwen", env={"PATH": str(tmp_path)}) as server:
+    with serve_tiny("eyes/qwen", env={"PATH": str(tmp_path)}) as server:
         first = prompt_of(server, video_part(video), file_part(PDF))
         for link in tmp_path.iterdir():
             link.unlink()
@@ -251,13 +237,13 @@ def test_what_was_unpacked_is_not_unpacked_again_and_a_missing_program_is_named(
         assert "install poppler-utils" in refusal(server, file_part(document(["Other"])))
 
 
-def test_slow_attachments_hold_up_no_other_request(start, tmp_path):
+def test_slow_attachments_hold_up_no_other_request(serve_tiny, tmp_path):
     (tmp_path / "running").mkdir()
     (tmp_path / "pdfinfo").write_text(
         f"#!/bin/sh\n: >{tmp_path}/running/$$\nexec {shutil.which('sleep')} 50\n"
     )
     (tmp_path / "pdfinfo").chmod(0o755)
-    with start("eyes/qwen", env={"PATH": str(tmp_path)}) as server, ThreadPoolExecutor(4) as pool:
+    with serve_tiny("eyes/qwen", env={"PATH": str(tmp_path)}) as server, ThreadPoolExecutor(4) as pool:
         slow = [pool.submit(refusal, server, file_part(PDF)) for _ in range(4)]
         eventually(lambda: len([*(tmp_path / "running").iterdir()]) == 4)
         assert impression(server, saved(PHOTO))
@@ -275,7 +261,7 @@ def test_slow_attachments_hold_up_no_other_request(start, tmp_path):
     ],
     ids=["pdf", "video", "sound"],
 )
-def test_a_client_that_leaves_ends_the_program(start, tmp_path, model, part):
+def test_a_client_that_leaves_ends_the_program(serve_tiny, tmp_path, model, part):
     record = tmp_path / "pid"
     for name in ["pdfinfo", "ffprobe"]:
         (tmp_path / name).write_text(f"#!/bin/sh\necho $$ >{record}\nexec {shutil.which('sleep')} 500\n")
@@ -290,7 +276,7 @@ def test_a_client_that_leaves_ends_the_program(start, tmp_path, model, part):
 
     body = json.dumps({"messages": [asking(part)]})
     head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {KEY}\r\n"
-    with start(model, env={"PATH": str(tmp_path)}) as server:
+    with serve_tiny(model, env={"PATH": str(tmp_path)}) as server:
         with server.connect() as connection:
             connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
             eventually(lambda: record.exists() and record.read_text())
