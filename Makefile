@@ -54,11 +54,10 @@ test: test-programs
 test-memory:
 	@$(MAKE) test BUILD=$(BUILD)/memory CMAKE_FLAGS='-DDUNLIN_SANITIZE=address,undefined $(CMAKE_FLAGS)'
 
+# Clang's ThreadSanitizer takes half the time of GCC 12's.
 test-threads:
-	@scripts/install-packages build test
-	cmake -B $(BUILD)/threads -DDUNLIN_TESTS=ON -DDUNLIN_SANITIZE=thread $(CMAKE_FLAGS)
-	cmake --build $(BUILD)/threads --target threaded_programs
-	@scripts/test $(BUILD)/threads
+	@scripts/install-packages threads
+	@CC=clang CXX=clang++ $(MAKE) test BUILD=$(BUILD)/threads CMAKE_FLAGS='-DDUNLIN_SANITIZE=thread $(CMAKE_FLAGS)'
 
 test-endurance: test-programs
 	@scripts/install-packages endurance

@@ -6,25 +6,21 @@ add_library(test_support STATIC ${SUPPORT_SOURCES})
 target_include_directories(test_support PUBLIC tests)
 target_compile_definitions(test_support PUBLIC FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 target_link_libraries(test_support PUBLIC dunlin_core PkgConfig::CMOCKA)
-# These only work out what to expect, at great length.
-exempt_from_sanitizers(test_support tests/support/attention_layer.c tests/support/estimate.c)
+# These only make up inputs and work out what to expect, at great length.
+exempt_from_sanitizers(test_support tests/support/attention_layer.c tests/support/estimate.c tests/support/rig.c)
 if(NOT CMAKE_CROSSCOMPILING)
     include(cmake/lockstep.cmake)
 endif()
-
-# What `make test-threads` builds.
-add_custom_target(threaded_programs)
-add_dependencies(threaded_programs dunlin failing_server)
 
 file(GLOB UNIT_TESTS CONFIGURE_DEPENDS tests/unit/test_*.c)
 foreach(source ${UNIT_TESTS})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE test_support)
-    add_test(NAME ${name} COMMAND ${name})
-    if(name MATCHES "archive|engine|eyes|pool|row_reader|streaming|tokenizer")
-        set_property(TEST ${name} PROPERTY LABELS threads)
-        add_dependencies(threaded_programs ${name})
+    if(DUNLIN_SANITIZE MATCHES thread AND name MATCHES _property$)
+        add_test(NAME ${name} COMMAND ${name} 1) # one seed for each model
+    else()
+        add_test(NAME ${name} COMMAND ${name})
     endif()
 endforeach()
 

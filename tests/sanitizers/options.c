@@ -16,7 +16,7 @@ const char *__asan_default_options(void) {
 }
 
 const char *__tsan_default_options(void) {
-    return OPTIONS;
+    return OPTIONS ":allow_addr2line=1";
 }
 
 const char *__ubsan_default_options(void) {

@@ -29,7 +29,9 @@ static TestBackend describe(const char *name, TestDevice device, int variant) {
 int test_backends_list(TestBackend backends[TEST_BACKEND_LIMIT]) {
     int count = 0;
     for (int set = 0; set < CPU_SET_COUNT; set++) {
-        if (is_wanted(PROCESSOR_NAMES[set]) && cpu_set_available((CpuSet)set)) {
+        bool wanted =
+            is_wanted(PROCESSOR_NAMES[set]) || (set == (int)cpu_best_set() && is_wanted("cpu-best"));
+        if (wanted && cpu_set_available((CpuSet)set)) {
             backends[count++] = describe(PROCESSOR_NAMES[set], TEST_PROCESSOR, set);
         }
     }

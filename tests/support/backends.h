@@ -20,6 +20,7 @@ enum {
 };
 
 // Returns how many there are. If TEST_BACKENDS is set, only those whose name starts with its value count.
+// The processor's best set also answers to "cpu-best".
 int test_backends_list(TestBackend backends[TEST_BACKEND_LIMIT]);
 
 // The caller frees the result with backend_close.
