@@ -6,8 +6,8 @@ add_library(test_support STATIC ${SUPPORT_SOURCES})
 target_include_directories(test_support PUBLIC tests)
 target_compile_definitions(test_support PUBLIC FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 target_link_libraries(test_support PUBLIC dunlin_core PkgConfig::CMOCKA)
-# These only make up inputs and work out what to expect, at great length.
-exempt_from_sanitizers(test_support tests/support/attention_layer.c tests/support/estimate.c tests/support/rig.c)
+# These only work out what to expect, at great length.
+exempt_from_sanitizers(test_support tests/support/attention_layer.c tests/support/estimate.c)
 if(NOT CMAKE_CROSSCOMPILING)
     include(cmake/lockstep.cmake)
 endif()
@@ -17,11 +17,7 @@ foreach(source ${UNIT_TESTS})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE test_support)
-    if(DUNLIN_SANITIZE MATCHES thread AND name MATCHES _property$)
-        add_test(NAME ${name} COMMAND ${name} 1) # one seed for each model
-    else()
-        add_test(NAME ${name} COMMAND ${name})
-    endif()
+    add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING)
