@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 enum {
     APART = 128,  // bytes between things that different threads write
@@ -159,7 +160,7 @@ Pool *pool_create(int thread_count, Error *error) {
         Worker *worker = &pool->workers[pool->size];
         worker->pool = pool;
         worker->index = pool->size;
-        if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
+        if (!thread_start(&worker->thread, work, worker, error)) {
             error_write(error, ERROR_SYSTEM, "cannot start %d threads", thread_count);
             pool_free(pool);
             return NULL;

@@ -126,6 +126,7 @@ static bool become(const Agent *agent, const Connection *connection, const Opera
     if (ready && words_check(&words, error)) {
         introduce(agent, connection);
         (void)signal(SIGPIPE, SIG_DFL);
+        (void)signal(SIGXFSZ, SIG_DFL);
         execvp(agent->name, words.items);
         error_write_errno(error, "cannot run %s", agent->name);
     }

@@ -107,8 +107,9 @@ static int dispatch(char **words, int count) {
 }
 
 int main(int argc, char **argv) {
-    // A reader that goes away must show as a failed write, on a socket as on a pipe.
+    // A reader that goes away, or a limit on the size of files, must show as a failed write.
     (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
     int status = dispatch(argv + 1, argc - 1);
     if (fflush(stdout) != 0 && status == EXIT_SUCCESS) {
         Error error;

@@ -37,6 +37,7 @@ bool page_open(const char *url, const char *key, Error *error) {
         // The desktop entry's terminal closes as this ends, and must not take the browser with it.
         (void)signal(SIGHUP, SIG_IGN);
         (void)signal(SIGPIPE, SIG_DFL);
+        (void)signal(SIGXFSZ, SIG_DFL);
         execvp(OPENER, words.items);
         terminal_say("This machine has no " OPENER ": open that link in a browser.");
     }

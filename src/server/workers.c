@@ -3,13 +3,12 @@
 #include <event2/event.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memory.h"
+#include "base/thread.h"
 
 enum {
-    WORKER_COUNT = 4,
-    WORKER_STACK_SIZE = 8 << 20, // templates recurse, and some systems give a thread far less
+    WORKER_COUNT = 4
 };
 
 struct Workers {
@@ -51,18 +50,11 @@ Workers *workers_start(Error *error) {
     }
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->changed, NULL);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    int fault = pthread_attr_setstacksize(&attributes, WORKER_STACK_SIZE);
-    while (fault == 0 && workers->thread_count < WORKER_COUNT) {
-        fault = pthread_create(&workers->threads[workers->thread_count], &attributes, work, workers);
-        workers->thread_count += fault == 0;
-    }
-    pthread_attr_destroy(&attributes);
-    if (fault != 0) {
-        error_write(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(fault));
-        workers_stop(workers);
-        return NULL;
+    for (; workers->thread_count < WORKER_COUNT; workers->thread_count++) {
+        if (!thread_start(&workers->threads[workers->thread_count], work, workers, error)) {
+            workers_stop(workers);
+            return NULL;
+        }
     }
     return workers;
 }

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
@@ -156,6 +157,19 @@ def test_a_copy_that_cannot_be_kept_still_runs(probe, model, keep):
     assert "not kept" in probe.notice
     assert str(keep.parent) in probe.notice
     assert same_model(read, probe.read(model, quant="q4"))
+
+
+def test_a_limit_on_file_sizes_is_named_and_the_model_still_runs(dunlin, fixtures_dir, tmp_path):
+    words = ["run", fixtures_dir / "llama", "a", "--raw", "--max-tokens", "1", "--quant", "q8"]
+    result = subprocess.run(
+        ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh", dunlin, *words, "--backend", "cpu"],
+        env=os.environ | {"DUNLIN_HOME": str(tmp_path)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    assert result.returncode == 0
+    assert b"not kept" in result.stderr and b"File too large" in result.stderr
+    assert list(tmp_path.rglob("*.gguf*")) == []
 
 
 def test_a_copy_larger_than_memory_is_not_made_there(probe, model, keep):
