@@ -2,15 +2,9 @@
 #pragma once
 
 #include "server/dialect.h"
+#include "server/queries.h"
 #include "server/reports.h"
 #include "server/service.h"
-
-// A request that is answered without running the model. Everything is borrowed.
-typedef struct Query {
-    const ServedModel *model;
-    Json *body;   // an object
-    Order *order; // an empty one, for a query that needs a prompt
-} Query;
 
 typedef struct Route {
     const char *method;
