@@ -239,6 +239,11 @@ const char *json_member_text(const Json *object, const char *key) {
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
 }
 
+bool json_member_is(const Json *object, const char *key, const char *text) {
+    const char *member = json_member_text(object, key);
+    return member != NULL && strcmp(member, text) == 0;
+}
+
 size_t json_length(const Json *array) {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }

@@ -30,6 +30,8 @@ Json *json_member(const Json *object, const char *key);
 // A member's text, borrowed; NULL unless it is a string.
 const char *json_member_text(const Json *object, const char *key);
 
+bool json_member_is(const Json *object, const char *key, const char *text);
+
 // An array's length; 0 for anything else.
 size_t json_length(const Json *array);
 

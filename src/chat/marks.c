@@ -70,8 +70,7 @@ static bool mark_last_media(const Rendering *rendering, Prompt *prompt, Error *e
 }
 
 static bool has_role(const Json *messages, size_t index, Role role) {
-    const char *name = json_member_text(json_object_array_get_idx(messages, index), "role");
-    return name != NULL && strcmp(name, role_name(role)) == 0;
+    return json_member_is(json_object_array_get_idx(messages, index), "role", role_name(role));
 }
 
 static bool replace_content(const Json *messages, size_t index, Error *error) {

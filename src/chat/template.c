@@ -65,8 +65,7 @@ static const char *default_template(const Json *settings) {
     const Json *named = json_member(settings, "chat_template");
     for (size_t i = 0; i < json_length(named); i++) {
         const Json *entry = json_object_array_get_idx(named, i);
-        const char *name = json_member_text(entry, "name");
-        if (name != NULL && strcmp(name, "default") == 0) {
+        if (json_member_is(entry, "name", "default")) {
             return json_member_text(entry, "template");
         }
     }

@@ -7,13 +7,7 @@ bool flag_read_backend(const Flag *flag, const char *text, void *target, Error *
 }
 
 static bool read_quant(const Flag *flag, const char *text, void *target, Error *error) {
-    static const Quant quants[] = {QUANT_AUTO, QUANT_NONE, QUANT_Q8, QUANT_Q4};
-    int index = 0;
-    if (!flag_choose(flag, text, &index, error)) {
-        return false;
-    }
-    *(Quant *)target = quants[index];
-    return true;
+    return flag_choose(flag, text, &(int){0}, error) && quant_parse(text, target, error);
 }
 
 static bool read_kv_format(const Flag *flag, const char *text, void *target, Error *error) {

@@ -22,10 +22,10 @@ static void describe_request(const Json *request, Buffer *out) {
     int64_t read = status_number(request, "read_tokens");
     int64_t reused = status_number(request, "reused_tokens");
     buffer_printf(out, "\n    %s: ", text_in(request, "state"));
-    if (status_is(request, "state", "reading") && prompt > 0) {
+    if (json_member_is(request, "state", "reading") && prompt > 0) {
         buffer_printf(out, "%" PRId64 " of %" PRId64 " tokens (%" PRId64 "%%, %" PRId64 " reused)", read,
                       prompt, read * 100 / prompt, reused);
-    } else if (status_is(request, "state", "writing")) {
+    } else if (json_member_is(request, "state", "writing")) {
         buffer_printf(out, "%" PRId64 " tokens, after a prompt of %" PRId64 " (%" PRId64 " reused)",
                       status_number(request, "reply_tokens"), prompt, reused);
     } else {
@@ -41,7 +41,7 @@ static void describe_request(const Json *request, Buffer *out) {
 
 static void describe_model(const Json *model, Buffer *out) {
     buffer_printf(out, "\n  %s: ", text_in(model, "name"));
-    if (!status_is(model, "state", "ready")) {
+    if (!json_member_is(model, "state", "ready")) {
         buffer_append_text(out, text_in(model, "state"));
         return;
     }
@@ -65,7 +65,7 @@ static void describe(const Instance *instance, const Json *status, const Error *
     buffer_printf(out, "%s%s: version %s, process %ld, %s%s%s", out->length > 0 ? "\n" : "", instance->url,
                   instance->version, (long)instance->pid, KEEPERS[instance->manager],
                   instance_is_held(instance) ? ", in use" : "",
-                  status_is(status, "state", "stopping") ? ", stopping" : "");
+                  json_member_is(status, "state", "stopping") ? ", stopping" : "");
     if (status == NULL) {
         buffer_printf(out, "\n  %s", fault->message);
     }

@@ -127,9 +127,8 @@ static const char *find_model_layer(const Json *manifest) {
     Json *layers = json_member(manifest, "layers");
     for (size_t index = 0; index < json_length(layers); index++) {
         const Json *layer = json_object_array_get_idx(layers, index);
-        const char *type = json_member_text(layer, "mediaType");
         const char *digest = json_member_text(layer, "digest");
-        if (type != NULL && strcmp(type, "application/vnd.ollama.image.model") == 0 && digest != NULL &&
+        if (json_member_is(layer, "mediaType", "application/vnd.ollama.image.model") && digest != NULL &&
             text_starts_with(digest, "sha256:") && is_hex(digest + strlen("sha256:"), SHA256_DIGITS)) {
             return digest + strlen("sha256:");
         }

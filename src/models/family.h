@@ -19,7 +19,7 @@ typedef struct Family {
     void (*begin)(const void *layers, const Stream *stream);
     // `store` is what this layer remembers in, of the kind that the configuration gives it.
     void (*run_layer)(const void *layers, int index, const Stream *stream, Store *store);
-    // NULL, or makes what drafts and taps see after a layer in place of the hidden rows.
+    // NULL, or makes what drafts see after a layer in place of the hidden rows.
     const Rows *(*show)(const void *layers, const Stream *stream);
     // NULL, or what it does between the last layer and the final norm.
     void (*end)(const void *layers, const Stream *stream);

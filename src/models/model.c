@@ -27,7 +27,6 @@ struct Model {
     int logit_rows; // that the last step left
     Store *stores[MODEL_MAX_LAYERS];
     SideStores sides;
-    Rows *taps[MODEL_MAX_LAYERS]; // NULL for a layer that nobody listens to
     Rider rider;
     Streaming streaming;
     Error *failures; // owned: for a step that brings none
@@ -216,20 +215,6 @@ bool model_create_stores(Model *model, int page_count, int slot_count, Error *er
     return stores_create(&set, page_count, slot_count, error);
 }
 
-const Rows *model_tap(Model *model, int layer, Error *error) {
-    if (layer < 0 || layer >= model->config.layer_count) {
-        error_write(error, ERROR_INVALID, "there is no layer %d in a model of %d", layer,
-                    model->config.layer_count);
-        return NULL;
-    }
-    Backend *backend = model->stream.backend;
-    if (!model->taps[layer]) {
-        model->taps[layer] =
-            backend->ops->create_rows(backend, ROWS_VALUES, model->config.hidden_size, error);
-    }
-    return model->taps[layer];
-}
-
 // ---- Drafts ----
 
 ModelParts model_parts(const Model *model) {
@@ -290,17 +275,9 @@ static void run_head(const Model *model, const Step *step) {
 static void show_layer(const Model *model, int layer) {
     const Stream *stream = &model->stream;
     const Rider *rider = &model->rider;
-    bool is_ridden = rider->listens && rider->listens(rider->context, layer);
-    if (!is_ridden && !model->taps[layer]) {
-        return;
-    }
-    const Rows *shown = model->family->show ? model->family->show(model->layers, stream) : stream->hidden;
-    if (is_ridden) {
+    if (rider->listens && rider->listens(rider->context, layer)) {
+        const Rows *shown = model->family->show ? model->family->show(model->layers, stream) : stream->hidden;
         rider->after_layer(rider->context, layer, shown);
-    }
-    if (model->taps[layer]) {
-        TransformOp copy = transform_of(shown, model->taps[layer]);
-        stream->backend->ops->transform(stream->backend, &copy);
     }
 }
 

@@ -59,10 +59,6 @@ bool model_create_stores(Model *model, int page_count, int slot_count, Error *er
 // Borrowed for the model's life.
 StoreSet model_stores(Model *model);
 
-// From now on each step keeps its rows' hidden states as they leave `layer`; of several streams, their mean.
-// The back end owns the result.
-const Rows *model_tap(Model *model, int layer, Error *error);
-
 // Runs a step within the back end's limits, and waits for it. If the step has samplings, `tokens` gets one
 // token for each output; if not, it may be NULL. A token outside the vocabulary is an error.
 bool model_step(Model *model, const Step *step, int32_t *tokens, Error *error);

@@ -7,15 +7,15 @@
 #include "text/tokenizer_internal.h"
 #include "weights/checkpoint.h"
 
-typedef struct Family {
+typedef struct PreTokenizer {
     const char *names[4]; // values of tokenizer.ggml.pre
     const char *patterns[2];
     Normalizer normalizer;
     bool prefers_whole_words;
     bool wants_bos; // unless the file says
-} Family;
+} PreTokenizer;
 
-static const Family families[] = {
+static const PreTokenizer PRE_TOKENIZERS[] = {
     {.names = {"qwen35"}, .patterns = {WORD_PATTERN("\\p{L}\\p{M}", "\\p{N}")}, .normalizer = NORMALIZER_NFC},
     {.names = {"qwen2", "deepseek-r1-qwen"},
      .patterns = {WORD_PATTERN("\\p{L}", "\\p{N}")},
@@ -42,7 +42,7 @@ enum {
     T5_UNKNOWN = 2 // if the file does not say
 };
 
-static const Family *find_family(const Metadata *metadata, Error *error) {
+static const PreTokenizer *find_pre_tokenizer(const Metadata *metadata, Error *error) {
     const char *model = metadata_text(metadata, "tokenizer.ggml.model", error);
     if (model != NULL && strcmp(model, "gpt2") != 0) {
         error_set(error, ERROR_UNSUPPORTED,
@@ -53,10 +53,10 @@ static const Family *find_family(const Metadata *metadata, Error *error) {
     if (name == NULL) {
         return NULL;
     }
-    for (const Family *family = families; family < families + COUNT_OF(families); family++) {
-        for (size_t index = 0; index < COUNT_OF(family->names) && family->names[index] != NULL; index++) {
-            if (strcmp(family->names[index], name) == 0) {
-                return family;
+    for (const PreTokenizer *pre = PRE_TOKENIZERS; pre < PRE_TOKENIZERS + COUNT_OF(PRE_TOKENIZERS); pre++) {
+        for (size_t index = 0; index < COUNT_OF(pre->names) && pre->names[index] != NULL; index++) {
+            if (strcmp(pre->names[index], name) == 0) {
+                return pre;
             }
         }
     }
@@ -64,12 +64,12 @@ static const Family *find_family(const Metadata *metadata, Error *error) {
     return NULL;
 }
 
-static bool adopt_family(Tokenizer *tokenizer, const Family *family, Error *error) {
-    tokenizer->normalizer = family->normalizer;
-    tokenizer->prefers_whole_words = family->prefers_whole_words;
-    tokenizer->wants_bos = family->wants_bos;
-    for (size_t index = 0; index < COUNT_OF(family->patterns) && family->patterns[index] != NULL; index++) {
-        if (!tokenizer_add_pattern(tokenizer, family->patterns[index], false, error)) {
+static bool adopt_pre_tokenizer(Tokenizer *tokenizer, const PreTokenizer *pre, Error *error) {
+    tokenizer->normalizer = pre->normalizer;
+    tokenizer->prefers_whole_words = pre->prefers_whole_words;
+    tokenizer->wants_bos = pre->wants_bos;
+    for (size_t index = 0; index < COUNT_OF(pre->patterns) && pre->patterns[index] != NULL; index++) {
+        if (!tokenizer_add_pattern(tokenizer, pre->patterns[index], false, error)) {
             return false;
         }
     }
@@ -265,8 +265,8 @@ static bool read_definition(Tokenizer *tokenizer, const Metadata *metadata, Erro
     if (model != NULL && (strcmp(model, "llama") == 0 || strcmp(model, "gemma4") == 0)) {
         return read_sentencepiece(tokenizer, metadata, strcmp(model, "llama") == 0, error);
     }
-    const Family *family = find_family(metadata, error);
-    return family != NULL && adopt_family(tokenizer, family, error) &&
+    const PreTokenizer *pre = find_pre_tokenizer(metadata, error);
+    return pre != NULL && adopt_pre_tokenizer(tokenizer, pre, error) &&
            read_tokens(tokenizer, metadata, error) && read_merges(tokenizer, metadata, error) &&
            read_roles(tokenizer, metadata, error);
 }

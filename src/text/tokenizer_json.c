@@ -10,11 +10,6 @@
 #include "base/numbers.h"
 #include "text/tokenizer_scan.h"
 
-static bool member_is(const Json *object, const char *key, const char *text) {
-    const char *value = json_member_text(object, key);
-    return value != NULL && strcmp(value, text) == 0;
-}
-
 static bool member_flag(const Json *object, const char *key, bool otherwise) {
     Json *member = json_member(object, key);
     return json_object_is_type(member, json_type_boolean) ? json_object_get_boolean(member) : otherwise;
@@ -38,7 +33,7 @@ typedef bool StepReader(Pipeline *pipeline, const Json *step);
 
 // A stage is null, one step, or a Sequence that holds more under `list_key`.
 static bool read_steps(Pipeline *pipeline, const Json *stage, const char *list_key, StepReader *read) {
-    if (!member_is(stage, "type", "Sequence")) {
+    if (!json_member_is(stage, "type", "Sequence")) {
         return stage == NULL || read(pipeline, stage);
     }
     Json *steps = json_member(stage, list_key);
@@ -51,11 +46,11 @@ static bool read_steps(Pipeline *pipeline, const Json *stage, const char *list_k
 }
 
 static bool is_about_spaces(const Json *step, const char *type) {
-    return member_is(step, "type", type) && member_is(json_member(step, "pattern"), "String", " ");
+    return json_member_is(step, "type", type) && json_member_is(json_member(step, "pattern"), "String", " ");
 }
 
 static bool read_normalizer(Pipeline *pipeline, const Json *step) {
-    if (is_about_spaces(step, "Replace") && member_is(step, "content", SPACE_MARK)) {
+    if (is_about_spaces(step, "Replace") && json_member_is(step, "content", SPACE_MARK)) {
         pipeline->tokenizer->is_sentencepiece = true;
         return true;
     }
@@ -64,7 +59,7 @@ static bool read_normalizer(Pipeline *pipeline, const Json *step) {
                                         [NORMALIZER_NFKC] = "NFKC",
                                         [NORMALIZER_NFKD] = "NFKD"};
     for (Normalizer form = NORMALIZER_NFC; form < COUNT_OF(names); form++) {
-        if (member_is(step, "type", names[form]) && pipeline->tokenizer->normalizer == NORMALIZER_NONE) {
+        if (json_member_is(step, "type", names[form]) && pipeline->tokenizer->normalizer == NORMALIZER_NONE) {
             pipeline->tokenizer->normalizer = form;
             return true;
         }
@@ -74,8 +69,8 @@ static bool read_normalizer(Pipeline *pipeline, const Json *step) {
 
 static bool read_split(Pipeline *pipeline, const Json *step) {
     const char *pattern = json_member_text(json_member(step, "pattern"), "Regex");
-    bool drops_gaps = member_is(step, "behavior", "Removed") && member_flag(step, "invert", false);
-    if (pattern == NULL || !(drops_gaps || member_is(step, "behavior", "Isolated"))) {
+    bool drops_gaps = json_member_is(step, "behavior", "Removed") && member_flag(step, "invert", false);
+    if (pattern == NULL || !(drops_gaps || json_member_is(step, "behavior", "Isolated"))) {
         return error_set(pipeline->error, ERROR_UNSUPPORTED,
                          "only a Split that isolates the matches of a Regex is supported");
     }
@@ -91,14 +86,14 @@ static bool read_pre_tokenizer(Pipeline *pipeline, const Json *step) {
         return error_set(pipeline->error, ERROR_UNSUPPORTED,
                          "a pre-tokenizer after ByteLevel is not supported");
     }
-    if (member_is(step, "type", "Split")) {
+    if (json_member_is(step, "type", "Split")) {
         return read_split(pipeline, step);
     }
-    if (member_is(step, "type", "Digits")) {
+    if (json_member_is(step, "type", "Digits")) {
         const char *pattern = member_flag(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
         return tokenizer_add_pattern(pipeline->tokenizer, pattern, false, pipeline->error);
     }
-    if (!member_is(step, "type", "ByteLevel")) {
+    if (!json_member_is(step, "type", "ByteLevel")) {
         return refuse_step("pre-tokenizer", step, pipeline->error);
     }
     if (member_flag(step, "add_prefix_space", false)) {
@@ -129,7 +124,7 @@ static bool read_post_processor(Pipeline *pipeline, const Json *step) {
 // ---- The vocabulary
 
 static bool check_model(const Json *model, Error *error) {
-    if (json_member(model, "type") != NULL && !member_is(model, "type", "BPE")) {
+    if (json_member(model, "type") != NULL && !json_member_is(model, "type", "BPE")) {
         return refuse_step("model", model, error);
     }
     if (!json_object_is_type(json_member(model, "vocab"), json_type_object) ||
@@ -138,7 +133,7 @@ static bool check_model(const Json *model, Error *error) {
     }
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t index = 0; index < COUNT_OF(affixes); index++) {
-        if (json_member(model, affixes[index]) != NULL && !member_is(model, affixes[index], "")) {
+        if (json_member(model, affixes[index]) != NULL && !json_member_is(model, affixes[index], "")) {
             return error_set(error, ERROR_UNSUPPORTED, "%s is not supported", affixes[index]);
         }
     }
@@ -225,9 +220,10 @@ static bool read_wordpiece(Tokenizer *tokenizer, const TokenizerFile *file, Erro
     const Json *normalizer = json_member(file->root, "normalizer");
     const char *unknown = json_member_text(model, "unk_token");
     int longest_word = json_object_get_int(json_member(model, "max_input_chars_per_word"));
-    if (!member_is(normalizer, "type", "BertNormalizer") || !member_flag(normalizer, "clean_text", true) ||
-        !member_is(json_member(file->root, "pre_tokenizer"), "type", "BertPreTokenizer") ||
-        !member_is(model, "continuing_subword_prefix", "##") || unknown == NULL || longest_word < 1 ||
+    if (!json_member_is(normalizer, "type", "BertNormalizer") ||
+        !member_flag(normalizer, "clean_text", true) ||
+        !json_member_is(json_member(file->root, "pre_tokenizer"), "type", "BertPreTokenizer") ||
+        !json_member_is(model, "continuing_subword_prefix", "##") || unknown == NULL || longest_word < 1 ||
         longest_word > WORDPIECE_MAX_CHARACTERS) {
         return error_set(error, ERROR_UNSUPPORTED, "WordPiece is supported only as BERT sets it up");
     }
@@ -247,12 +243,13 @@ static bool read_unigram_normalizer(Pipeline *pipeline, const Json *step) {
     if (table != NULL && pipeline->tokenizer->unigram.table.length == 0) {
         return base64_decode(table, strlen(table), &pipeline->tokenizer->unigram.table, pipeline->error);
     }
-    return member_is(step, "type", "Strip") || member_is(json_member(step, "pattern"), "Regex", " {2,}") ||
+    return json_member_is(step, "type", "Strip") ||
+           json_member_is(json_member(step, "pattern"), "Regex", " {2,}") ||
            refuse_step("normalizer", step, pipeline->error);
 }
 
 static bool read_unigram_pre_tokenizer(Pipeline *pipeline, const Json *step) {
-    return member_is(step, "type", "WhitespaceSplit") || member_is(step, "type", "Metaspace") ||
+    return json_member_is(step, "type", "WhitespaceSplit") || json_member_is(step, "type", "Metaspace") ||
            refuse_step("pre-tokenizer", step, pipeline->error);
 }
 
@@ -300,10 +297,11 @@ static bool read_definition(Tokenizer *tokenizer, TokenizerFile *file, Error *er
     Pipeline pipeline = {.tokenizer = tokenizer, .error = error};
     Json *model = json_member(root, "model");
     // Old files do not name their model's type.
-    if (member_is(model, "type", "WordPiece") || json_member(model, "max_input_chars_per_word") != NULL) {
+    if (json_member_is(model, "type", "WordPiece") ||
+        json_member(model, "max_input_chars_per_word") != NULL) {
         return read_wordpiece(tokenizer, file, error);
     }
-    if (member_is(model, "type", "Unigram") || json_length(json_member(model, "vocab")) > 0) {
+    if (json_member_is(model, "type", "Unigram") || json_length(json_member(model, "vocab")) > 0) {
         return read_unigram(&pipeline, file, error);
     }
     if (!check_model(model, error) ||

@@ -321,11 +321,6 @@ static void quantize_k(const WeightFormat *format, const float *values, Slice *s
 
 // ---- Rows ----
 
-bool quantize_supports(WeightType type) {
-    return weight_format(type)->code_bits == 0 || type == WEIGHT_Q8_0 || type == WEIGHT_Q4_0 ||
-           type == WEIGHT_Q5_0 || type == WEIGHT_Q4_K || type == WEIGHT_Q5_K || type == WEIGHT_Q6_K;
-}
-
 static void store_floats(WeightType type, const float *values, int count, void *stored) {
     if (type == WEIGHT_F32) {
         memcpy(stored, values, (size_t)count * sizeof *values);

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "models/parts.h"
 #include "support/testing.h"
 
 // ---- Places ----
@@ -119,6 +120,24 @@ static double worst_row(const float *actual, const float *expected, int rows, si
     return worst;
 }
 
+// Keeps a step's rows as they leave the first layer.
+typedef struct Tap {
+    Backend *backend;
+    Rows *rows;
+} Tap;
+
+static bool is_first_layer(const void *context, int layer) {
+    (void)context;
+    return layer == 0;
+}
+
+static void copy_to_tap(void *context, int layer, const Rows *hidden) {
+    (void)layer;
+    const Tap *tap = context;
+    TransformOp copy = transform_of(hidden, tap->rows);
+    tap->backend->ops->transform(tap->backend, &copy);
+}
+
 static double piece_error(Runner *runner, const Recording *recording, const Rows *tap, Piece piece) {
     Error error;
     size_t vocabulary = (size_t)runner->vocabulary;
@@ -151,12 +170,14 @@ double fixture_error(const char *name, const char *path, const TestBackend *back
     Runner runner;
     RunnerOptions options = {.exact = exact, .threads = 1, .lanes = 1, .context = RECORDED_ROWS, .rows = 64};
     assert_succeeds(runner_open(&runner, path, backend, &options, &error), &error);
-    const Rows *tap = model_tap(runner.model, 0, &error);
-    assert_succeeds(tap, &error);
+    int width = model_description(runner.model)->hidden_size;
+    Tap tap = {runner.backend, runner.backend->ops->create_rows(runner.backend, ROWS_VALUES, width, &error)};
+    assert_succeeds(tap.rows, &error);
+    model_carry(runner.model, (Rider){is_first_layer, copy_to_tap, &tap});
     Recording recording = read_recording(name, model_description(runner.model));
     double worst = 0;
     for (size_t index = 0; index < COUNT_OF(PIECES); index++) {
-        worst = fmax(worst, piece_error(&runner, &recording, tap, PIECES[index]));
+        worst = fmax(worst, piece_error(&runner, &recording, tap.rows, PIECES[index]));
     }
     free(recording.embeddings);
     free(recording.first_layer);

@@ -33,7 +33,7 @@ Medium *paint_medium(int width, int height, int frames, int shade) {
             pictures[frame] = paint(width, height, shade + frame * 29);
             times[frame] = frame / FRAMES_PER_SECOND;
         }
-        medium = medium_from_frames(pictures, times, frames, &error);
+        medium = medium_from_resized_frames(pictures, times, frames, width, height, &error);
     }
     assert_succeeds(medium, &error);
     return medium;

@@ -452,8 +452,6 @@ static void test_a_bad_step_is_an_error_that_the_model_outlives(void **state) {
     assert_succeeds(runner_step(&runner, &piece, 1, NULL, &error), &error);
     assert_false(model_read_logits(runner.model, 1, 2, logits[0], &error));
     assert_message_has(&error, "only 2 rows of logits");
-    assert_null(model_tap(runner.model, 2, &error));
-    assert_message_has(&error, "no layer 2");
     runner_close(&runner);
 }
 

@@ -13,6 +13,11 @@ enum {
 static float original[COLUMNS];
 static float decoded[COLUMNS];
 
+static bool quantize_supports(WeightType type) {
+    return weight_format(type)->code_bits == 0 || type == WEIGHT_Q8_0 || type == WEIGHT_Q4_0 ||
+           type == WEIGHT_Q5_0 || type == WEIGHT_Q4_K || type == WEIGHT_Q5_K || type == WEIGHT_Q6_K;
+}
+
 static void round_trip(WeightType type, int columns) {
     void *blocks = must_allocate(weight_bytes(type, (size_t)columns), 1);
     quantize_row(type, original, columns, blocks);

@@ -59,10 +59,10 @@ static bool check_record(const Instance *instance, const Need *need, Error *reas
 static Json *await_start(const Client *client, Error *reason) {
     for (bool announced = false;; announced = true) {
         Json *status = client_status(client, reason);
-        if (status == NULL || status_is(status, "state", "ready")) {
+        if (status == NULL || json_member_is(status, "state", "ready")) {
             return status;
         }
-        bool is_loading = status_is(status, "state", "loading");
+        bool is_loading = json_member_is(status, "state", "loading");
         json_object_put(status);
         if (!is_loading) {
             error_write(reason, ERROR_BUSY, "it is stopping");
@@ -132,7 +132,7 @@ static bool load(const Client *client, const Json *status, const Need *need, Err
     if (model == NULL) {
         return load_from_downloads(client, need, reason);
     }
-    return status_is(model, "state", "ready") ||
+    return json_member_is(model, "state", "ready") ||
            load_by_name(client, json_member_text(model, "name"), reason);
 }
 
@@ -148,7 +148,7 @@ Json *approach(const Instance *instance, const Need *need, const Json **model, E
     json_object_put(status);
     status = loaded ? client_status(&client, reason) : NULL;
     *model = find_model(status, need->path);
-    if (status != NULL && !status_is(*model, "state", "ready")) {
+    if (status != NULL && !json_member_is(*model, "state", "ready")) {
         error_write(reason, ERROR_NOT_FOUND, "it cannot find %s", need->wish->model->name);
         json_object_put(status);
         return NULL;

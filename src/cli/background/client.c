@@ -2,7 +2,6 @@
 
 #include <curl/curl.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "server/refusal.h"
 
@@ -71,7 +70,7 @@ static bool report_refusal(const Client *client, const Transfer *transfer, Error
     const char *message = json_member_text(cause, "message");
     ErrorKind kind = status < STATUS_SERVER_ERROR ? ERROR_INVALID : ERROR_SYSTEM;
     kind = status == STATUS_UNAVAILABLE ? ERROR_BUSY : kind;
-    kind = status_is(cause, "code", "context_length_exceeded") ? ERROR_TOO_LONG : kind;
+    kind = json_member_is(cause, "code", "context_length_exceeded") ? ERROR_TOO_LONG : kind;
     if (status == STATUS_UNAUTHORIZED) {
         error_write(error, ERROR_SYSTEM, "it has another API key, which %s can give",
                     client->key_flag != NULL ? client->key_flag : "DUNLIN_API_KEY");
@@ -134,11 +133,6 @@ Json *client_status(const Client *client, Error *error) {
 Json *status_item(const Json *object, const char *key, size_t index) {
     const Json *array = json_member(object, key);
     return index < json_length(array) ? json_object_array_get_idx(array, index) : NULL;
-}
-
-bool status_is(const Json *object, const char *key, const char *text) {
-    const char *member = json_member_text(object, key);
-    return member != NULL && strcmp(member, text) == 0;
 }
 
 int64_t status_number(const Json *object, const char *key) {

@@ -29,7 +29,6 @@ bool client_call(const Client *client, const ClientCall *call, Buffer *reply, Er
 // GET /status. The caller owns the result.
 Json *client_status(const Client *client, Error *error);
 
-// For reading it: the index of an array member's item, borrowed, or NULL past the end; and a member's text.
+// For reading it: the index of an array member's item, borrowed, or NULL past the end; and a member's number.
 Json *status_item(const Json *object, const char *key, size_t index);
-bool status_is(const Json *object, const char *key, const char *text);
 int64_t status_number(const Json *object, const char *key);

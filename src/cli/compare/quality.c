@@ -49,7 +49,7 @@ static bool has_call(const Json *message, const Json *wanted) {
     const Json *function = json_member(status_item(message, "tool_calls", 0), "function");
     const char *text = json_member_text(function, "arguments");
     Json *arguments = NULL;
-    bool is_right = status_is(function, "name", json_member_text(wanted, "name")) && text != NULL &&
+    bool is_right = json_member_is(function, "name", json_member_text(wanted, "name")) && text != NULL &&
                     json_parse(text, strlen(text), &arguments, &(Error){0}) &&
                     (json_member(wanted, "arguments") == NULL ||
                      json_object_equal(arguments, json_member(wanted, "arguments")));

@@ -97,7 +97,7 @@ static bool time_conversation(Turn turn, double *milliseconds, Error *error) {
     int requests = 0;
     for (size_t end = 1; end <= message_count(turn.question); end++) {
         const Json *next = status_item(turn.question, "messages", end);
-        if (next == NULL || status_is(next, "role", "assistant")) {
+        if (next == NULL || json_member_is(next, "role", "assistant")) {
             if (!time_first_token(turn, end, milliseconds, error)) {
                 return false;
             }

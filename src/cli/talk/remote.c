@@ -31,7 +31,7 @@ static void take_chunk(Reception *reception, const Json *chunk) {
     pass_on(json_member(delta, "reasoning_content"), speech_think, reception->speech);
     pass_on(delta != NULL ? json_member(delta, "content") : json_member(choice, "text"), speech_say,
             reception->speech);
-    tally->cut_off |= status_is(choice, "finish_reason", "length");
+    tally->cut_off |= json_member_is(choice, "finish_reason", "length");
 
     const Json *usage = json_member(chunk, "usage");
     const Json *timings = json_member(chunk, "timings");
@@ -44,7 +44,7 @@ static void take_chunk(Reception *reception, const Json *chunk) {
     }
     const char *failure = json_member_text(json_member(chunk, "error"), "message");
     if (failure != NULL) {
-        bool is_ours = status_is(json_member(chunk, "error"), "type", "invalid_request_error");
+        bool is_ours = json_member_is(json_member(chunk, "error"), "type", "invalid_request_error");
         error_write(&reception->fault, is_ours ? ERROR_INVALID : ERROR_SYSTEM, "%s", failure);
     }
 }
@@ -73,7 +73,7 @@ static const Json *find_own_request(const Reception *reception, const Json *stat
         for (size_t index = 0; (request = status_item(model, "requests", index)) != NULL; index++) {
             bool is_nearer = own == NULL || fabs(real_in(request, "elapsed_s") - age) <
                                                 fabs(real_in(own, "elapsed_s") - age);
-            own = is_nearer && status_is(model, "name", reception->connection->name) ? request : own;
+            own = is_nearer && json_member_is(model, "name", reception->connection->name) ? request : own;
         }
     }
     return own;
@@ -82,7 +82,7 @@ static const Json *find_own_request(const Reception *reception, const Json *stat
 static void show_progress(const Reception *reception) {
     Json *status = client_status(&reception->connection->client, &(Error){0});
     const Json *request = find_own_request(reception, status);
-    if (request != NULL && !status_is(request, "state", "writing")) {
+    if (request != NULL && !json_member_is(request, "state", "writing")) {
         speech_show_progress(reception->speech, (int)status_number(request, "read_tokens"),
                              (int)status_number(request, "prompt_tokens"), real_in(request, "prompt_left_s"));
     }

@@ -45,7 +45,8 @@ static bool connect_to_server(Talk *talk, Error *error) {
     const Json *model = connection->model;
     talk->has_template = json_object_get_boolean(json_member(model, "chat"));
     for (Purpose purpose = PURPOSE_TRANSCRIBE; purpose <= PURPOSE_DRAW; purpose++) {
-        talk->purpose = status_is(model, "purpose", purpose_words(purpose)->name) ? purpose : talk->purpose;
+        talk->purpose =
+            json_member_is(model, "purpose", purpose_words(purpose)->name) ? purpose : talk->purpose;
     }
     if (connection->is_new) {
         terminal_say("The model stays loaded in the background: 'dunlin stop' frees its memory.");

@@ -7,6 +7,14 @@
 
 // ---- Loading
 
+AttentionShape encoder_read_heads(Settings *settings, Key key, int hidden_size) {
+    int count = settings_integer(settings, key, 1, MAX_HEADS);
+    if (hidden_size % (8 * count) != 0 || hidden_size / count > 256) {
+        settings_refuse(settings, key, ERROR_UNSUPPORTED, "must make heads of a multiple of 8, up to 256");
+    }
+    return (AttentionShape){count, count, hidden_size / count};
+}
+
 Activation encoder_read_activation(Settings *settings, const char *usual) {
     Key key = KEY("hidden_act", NULL);
     const char *name = settings_text_or(settings, key, usual);

@@ -10,6 +10,9 @@
 // One of the two kinds of GELU, by `hidden_act`.
 Activation encoder_read_activation(Settings *settings, const char *usual);
 
+// Heads that share `hidden_size` equally, by their count.
+AttentionShape encoder_read_heads(Settings *settings, Key key, int hidden_size);
+
 typedef struct EncoderShape {
     int hidden_size;
     int feed_forward_size;

@@ -83,12 +83,6 @@ static bool measure_frames(Medium *medium, Error *error) {
     return true;
 }
 
-Medium *medium_from_frames(Picture *frames, double *times, int count, Error *error) {
-    Medium medium = {.kind = MEDIUM_VIDEO, .frame_count = count, .frames = frames};
-    medium.times = times;
-    return adopt(&medium, measure_frames(&medium, error), error);
-}
-
 Medium *medium_from_resized_frames(Picture *frames, double *times, int count, int width, int height,
                                    Error *error) {
     Medium medium = {.kind = MEDIUM_VIDEO, .frame_count = count, .frames = frames};

@@ -36,11 +36,10 @@ typedef struct Medium {
 // left empty, and the arrays, which come from malloc, are the medium's to free.
 Medium *medium_from_file(Buffer *file, Error *error);
 Medium *medium_from_picture(Picture *picture, Error *error);
-Medium *medium_from_frames(Picture *frames, double *times, int count, Error *error); // all of one size
 Medium *medium_from_sound(float *samples, int count, Error *error);
 
-// The same for frames that were of this size, and have been resized as their layout asks. Laying out their
-// new size instead could give another.
+// The same for frames that were all of this size, and have been resized as their layout asks. Laying out
+// their new size instead could give another.
 Medium *medium_from_resized_frames(Picture *frames, double *times, int count, int width, int height,
                                    Error *error);
 

@@ -42,8 +42,7 @@ typedef struct Ear {
 
 static Json *find_settings(const Checkpoint *checkpoint) {
     Json *config = checkpoint_config(checkpoint);
-    const char *type = json_member_text(config, "model_type");
-    bool is_omni = type != NULL && strcmp(type, "qwen3_omni_moe") == 0;
+    bool is_omni = json_member_is(config, "model_type", "qwen3_omni_moe");
     return is_omni ? json_member(json_member(config, "thinker_config"), "audio_config") : NULL;
 }
 

@@ -104,11 +104,7 @@ static EncoderShape read_encoder(Settings *settings, const char *heads_key) {
     Key epsilon = KEY("layer_norm_eps", "vision.attention.layer_norm_epsilon");
     shape.epsilon = (float)settings_number_or(settings, epsilon, 1e-6, 1e-30, 1);
     Key heads = KEY(heads_key, "vision.attention.head_count");
-    int count = settings_integer(settings, heads, 1, MAX_HEADS);
-    shape.attention = (AttentionShape){count, count, shape.hidden_size / count};
-    if (shape.hidden_size % (8 * count) != 0 || shape.attention.head_size > 256) {
-        settings_refuse(settings, heads, ERROR_UNSUPPORTED, "must make heads of a multiple of 8, up to 256");
-    }
+    shape.attention = encoder_read_heads(settings, heads, shape.hidden_size);
     return shape;
 }
 

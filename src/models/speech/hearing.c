@@ -49,12 +49,7 @@ static EncoderShape read_shape(Settings *settings) {
     EncoderShape shape = {.epsilon = 1e-5F, .activation = ACTIVATION_GELU};
     shape.hidden_size = read_width(settings, KEY("d_model", NULL));
     shape.feed_forward_size = read_width(settings, KEY("encoder_ffn_dim", NULL));
-    Key heads = KEY("encoder_attention_heads", NULL);
-    int count = settings_integer(settings, heads, 1, MAX_HEADS);
-    shape.attention = (AttentionShape){count, count, shape.hidden_size / count};
-    if (shape.hidden_size % (8 * count) != 0 || shape.attention.head_size > 256) {
-        settings_refuse(settings, heads, ERROR_UNSUPPORTED, "must make heads of a multiple of 8, up to 256");
-    }
+    shape.attention = encoder_read_heads(settings, KEY("encoder_attention_heads", NULL), shape.hidden_size);
     Key activation = KEY("activation_function", NULL);
     if (strcmp(settings_text_or(settings, activation, "gelu"), "gelu") != 0) {
         settings_refuse(settings, activation, ERROR_UNSUPPORTED, "must be \"gelu\"");

@@ -209,8 +209,7 @@ static bool load_whisper(void *model, const CheckpointOptions *quantizing, Backe
 }
 
 static bool holds_whisper(const Checkpoint *checkpoint) {
-    const char *type = json_member_text(checkpoint_config(checkpoint), "model_type");
-    return type != NULL && strcmp(type, "whisper") == 0;
+    return json_member_is(checkpoint_config(checkpoint), "model_type", "whisper");
 }
 
 const Specialty WHISPER_SPECIALTY = {PURPOSE_TRANSCRIBE, holds_whisper, open_whisper, load_whisper,
