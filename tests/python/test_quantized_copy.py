@@ -163,7 +163,8 @@ def test_a_limit_on_file_sizes_is_named_and_the_model_still_runs(dunlin, fixture
     words = ["run", fixtures_dir / "llama", "a", "--raw", "--max-tokens", "1", "--quant", "q8"]
     result = subprocess.run(
         ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh", dunlin, *words, "--backend", "cpu"],
-        env=os.environ | {"DUNLIN_HOME": str(tmp_path)},
+        # Given a folder, ThreadSanitizer maps a file of its own there, which the limit would cut short.
+        env=os.environ | {"DUNLIN_HOME": str(tmp_path), "TMPDIR": str(tmp_path / "absent")},
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )
