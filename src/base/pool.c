@@ -74,8 +74,9 @@ static void signal_raise(Pool *pool, Signal *signal) {
 
 static bool signal_spin(Signal *signal, unsigned seen) {
     for (int spin = 0; spin < SPINS; spin++) {
-        if (atomic_load(&signal->value) != seen) {
-            return true;
+        // Only the look that finds a change needs to order memory.
+        if (atomic_load_explicit(&signal->value, memory_order_relaxed) != seen) {
+            return atomic_load(&signal->value) != seen;
         }
         relax();
     }
