@@ -9,6 +9,8 @@ if(DUNLIN_SANITIZE)
     set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
     add_compile_options(-fsanitize=${DUNLIN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DUNLIN_SANITIZE})
+    # Each library that a sanitized program loads slows its start, and the tests start thousands.
+    add_link_options($<$<PLATFORM_ID:Linux>:LINKER:--as-needed>)
 endif()
 
 function(exempt_from_sanitizers target)

@@ -1,5 +1,6 @@
 """Where the Python tests find the built programs and the recorded fixtures."""
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -16,6 +17,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Only a `person` stops the servers that `dunlin run` leaves in the background.
 os.environ["DUNLIN_FOREGROUND"] = "1"
+
+
+def pytest_collection_finish() -> None:
+    """The official clients' thousands of classes are no garbage, and need not be searched for it again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

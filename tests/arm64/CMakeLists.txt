@@ -27,6 +27,8 @@ list(TRANSFORM SUPPORT_SOURCES PREPEND ${ROOT}/)
 
 include(${ROOT}/cmake/cpu.cmake)
 add_library(rig STATIC backends.c ${CORE_SOURCES} ${SUPPORT_SOURCES})
+# This reference works in double, where fusing does no harm, and QEMU's time goes by the operation.
+set_property(SOURCE ${ROOT}/tests/support/estimate.c APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 target_include_directories(rig PUBLIC ${ROOT}/src ${ROOT}/tests)
 target_include_directories(rig SYSTEM PUBLIC ${LIBRARY_HEADERS} ${LIBRARY_HEADERS}/json-c)
 target_link_libraries(rig PUBLIC ${CMOCKA_LIBRARY} ${JSON_LIBRARY} ${UTF8PROC_LIBRARY} ${XXHASH_LIBRARY}

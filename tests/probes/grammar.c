@@ -3,6 +3,7 @@
 // FOLDER holds tokenizer.json. Each case is an object with a `schema` and perhaps:
 //   documents  texts to lead through the masks, a token at a time
 //   samples    how many replies to draw at random under the masks
+//   shared     whether one copy of the grammar serves all of those, and keeps what it learns
 //   audit      one mask in so many is compared with what each token alone does to the state
 // Prints a line of JSON for each: the refusal, or the verdicts, the samples and each mask's microseconds.
 #include <stdio.h>
@@ -24,7 +25,8 @@ typedef struct Trial {
     uint32_t *mask;
     int32_t *choices;
     const Grammar *compiled;
-    Grammar *grammar; // a fresh copy for each text, as each reply has
+    Grammar *grammar; // a fresh copy for each text, as each reply has, unless it is shared
+    bool shared;
     GrammarState state;
     Random random;
     int audit;
@@ -44,8 +46,10 @@ static bool is_allowed(const Trial *trial, int32_t token) {
 }
 
 static bool restart(Trial *trial) {
-    grammar_free(trial->grammar);
-    trial->grammar = grammar_copy(trial->compiled, trial->error);
+    if (trial->grammar == NULL || !trial->shared) {
+        grammar_free(trial->grammar);
+        trial->grammar = grammar_copy(trial->compiled, trial->error);
+    }
     trial->state = grammar_start(trial->compiled);
     return trial->grammar != NULL;
 }
@@ -135,6 +139,7 @@ static void run_case(Trial *trial, TokenIndex *index, const Json *request) {
     Json *samples = json_object_new_array();
     trial->times = json_object_new_array();
     trial->audit = json_object_get_int(json_member(request, "audit"));
+    trial->shared = json_object_get_boolean(json_member(request, "shared"));
     Grammar *compiled = grammar_create(index, trial->error);
     Term start = TERM_NEVER;
     double began = busy_seconds();
@@ -159,6 +164,8 @@ static void run_case(Trial *trial, TokenIndex *index, const Json *request) {
     size_t length = 0;
     puts(json_text(report, &length));
     json_object_put(report);
+    grammar_free(trial->grammar);
+    trial->grammar = NULL;
     grammar_free(compiled);
 }
 
@@ -175,7 +182,6 @@ static bool run_cases(const Tokenizer *tokenizer, const Json *cases, Error *erro
     for (size_t i = 0; fine && i < json_length(cases); i++) {
         run_case(&trial, index, json_object_array_get_idx(cases, i));
     }
-    grammar_free(trial.grammar);
     free(trial.mask);
     free(trial.choices);
     token_index_free(index);

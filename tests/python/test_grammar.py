@@ -25,7 +25,11 @@ def probe(program, tmp_path_factory):
 
 
 def test_varied_schemas(probe):
-    cases = [case | {"samples": 5, "audit": 30} for case in varied_cases(200, 12)]
+    """Every other grammar lives through all of its texts, as through one long reply."""
+    cases = [
+        case | {"samples": 5, "audit": 30, "shared": number % 2 == 1}
+        for number, case in enumerate(varied_cases(200, 12))
+    ]
     valid, invalid, samples = check_reports(cases, probe(cases))
     assert valid > 700 and invalid > 700 and samples > 800
 
@@ -124,7 +128,7 @@ def test_random_patterns_match_as_re_does(probe):
     documents = [json.dumps(text) for text in texts]
     reports = probe(
         [
-            {"schema": {"pattern": pattern, "maxLength": 3}, "documents": documents[::3]}
+            {"schema": {"pattern": pattern, "maxLength": 3}, "documents": documents[::3], "shared": True}
             for pattern in patterns
         ]
     )

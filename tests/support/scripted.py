@@ -14,13 +14,12 @@ from safetensors.numpy import save_file
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 HIDDEN = 64
 SPECIALS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+# Byte-level BPE gives these bytes a printable character each, from 256 on.
+STAND_INS = {byte: 256 + place for place, byte in enumerate([*range(33), *range(127, 161), 173])}
 
 
 def spell(piece: bytes) -> str:
-    """Byte-level BPE gives each byte a printable character."""
-    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    others = [byte for byte in range(256) if byte not in printable]
-    return "".join(chr(byte if byte in printable else 256 + others.index(byte)) for byte in piece)
+    return piece.decode("latin-1").translate(STAND_INS)
 
 
 def write_tokenizer(folder: Path, pieces: list[bytes]) -> dict[str, int]:

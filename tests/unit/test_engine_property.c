@@ -360,12 +360,9 @@ int main(int argc, char **argv) {
         const char *model;
         KvFormat kv_format;
     } cases[] = {
-        // Between them, these have the threads of the cache, of media and of the n-gram table.
         {"qwen3_5.gguf", KV_F16}, {"eyes/qwen", KV_F16},     {"qwen4_exp.gguf", KV_F16},
-#ifndef __SANITIZE_THREAD__
         {"llama.gguf", KV_F16},   {"qwen3_5.gguf", KV_INT8}, {"gemma4.gguf", KV_F16},
         {"eyes/gemma", KV_F16},   {"eyes/idefics", KV_F16},
-#endif
     };
     TestBackend backends[TEST_BACKEND_LIMIT];
     int backend_count = test_backends_list(backends);
