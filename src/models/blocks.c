@@ -35,20 +35,20 @@ Stream stream_load(Loader *loader) {
         stream.shared = load_rows(loader, ROWS_VALUES, config->hidden_size);
         stream.shared_score = load_rows(loader, ROWS_VALUES, 1);
     }
-    if (config->flash.rank > 0) {
+    if (config->several_streams) {
         stream.operand = load_rows(loader, ROWS_OPERAND, config->hidden_size);
         stream.values = load_rows(loader, ROWS_VALUES, config->hidden_size);
     }
-    if (config->flash.budget > 0 && stream.backend && !loader->failed) {
+    if (config->block_budget > 0 && stream.backend && !loader->failed) {
         stream.selection =
-            stream.backend->ops->create_selection(stream.backend, config->flash.budget, loader->error);
+            stream.backend->ops->create_selection(stream.backend, config->block_budget, loader->error);
         loader->failed = !stream.selection;
     }
     return stream;
 }
 
-Norm block_norm_load(Loader *loader, Role role) {
-    return loader->config->flash.rank > 0 ? (Norm){0} : load_norm(loader, role, loader->config->hidden_size);
+Norm block_norm_load(Loader *loader, const TensorRole *role) {
+    return loader->config->several_streams ? (Norm){0} : load_norm(loader, role, loader->config->hidden_size);
 }
 
 void stream_project(const Stream *stream, Linear linear, const Rows *input, Rows *output) {
@@ -62,16 +62,16 @@ void stream_add(const Stream *stream, Linear linear, const Rows *input) {
 Attention attention_load(Loader *loader) {
     const Config *config = loader->config;
     int hidden = config->hidden_size;
-    Attention attention = {.norm = block_norm_load(loader, ROLE_MIXER_NORM)};
-    attention.query = load_linear(loader, ROLE_QUERY, query_width(config), hidden, config->attention_bias);
-    attention.key = load_linear(loader, ROLE_KEY, key_width(config), hidden, config->attention_bias);
-    attention.value = load_linear(loader, ROLE_VALUE, key_width(config), hidden, config->attention_bias);
+    Attention attention = {.norm = block_norm_load(loader, &ROLE_MIXER_NORM)};
+    attention.query = load_linear(loader, &ROLE_QUERY, query_width(config), hidden, config->attention_bias);
+    attention.key = load_linear(loader, &ROLE_KEY, key_width(config), hidden, config->attention_bias);
+    attention.value = load_linear(loader, &ROLE_VALUE, key_width(config), hidden, config->attention_bias);
     if (config->head_norms) {
-        attention.query_norm = load_norm(loader, ROLE_QUERY_NORM, config->attention.head_size);
-        attention.key_norm = load_norm(loader, ROLE_KEY_NORM, config->attention.head_size);
+        attention.query_norm = load_norm(loader, &ROLE_QUERY_NORM, config->attention.head_size);
+        attention.key_norm = load_norm(loader, &ROLE_KEY_NORM, config->attention.head_size);
     }
     attention.output =
-        load_linear(loader, ROLE_ATTENTION_OUTPUT, hidden, attended_width(config), config->output_bias);
+        load_linear(loader, &ROLE_ATTENTION_OUTPUT, hidden, attended_width(config), config->output_bias);
     return attention;
 }
 
@@ -114,12 +114,12 @@ void attention_run(const Attention *attention, const Stream *stream, Store *page
     attention_run_part(attention, stream, pages, ATTENTION_WHOLE);
 }
 
-GatedUnit gated_unit_load(Loader *loader, Role gate, int width) {
+GatedUnit gated_unit_load(Loader *loader, const GatedRoles *roles, int width) {
     int hidden = loader->config->hidden_size;
     bool biased = loader->config->feed_forward_bias;
-    GatedUnit unit = {.gate = load_linear(loader, gate, width, hidden, biased)};
-    unit.up = load_linear(loader, gate + 1, width, hidden, biased);
-    unit.down = load_linear(loader, gate + 2, hidden, width, biased);
+    GatedUnit unit = {.gate = load_linear(loader, &roles->gate, width, hidden, biased)};
+    unit.up = load_linear(loader, &roles->up, width, hidden, biased);
+    unit.down = load_linear(loader, &roles->down, hidden, width, biased);
     return unit;
 }
 
@@ -139,17 +139,17 @@ void gated_unit_activate(const GatedUnit *unit, const Stream *stream, Norm norm,
 FeedForward feed_forward_load(Loader *loader) {
     const Config *config = loader->config;
     int hidden = config->hidden_size;
-    FeedForward feed_forward = {.norm = block_norm_load(loader, ROLE_FEED_FORWARD_NORM)};
+    FeedForward feed_forward = {.norm = block_norm_load(loader, &ROLE_FEED_FORWARD_NORM)};
     if (config->experts.count == 0) {
-        feed_forward.unit = gated_unit_load(loader, ROLE_GATE, config->feed_forward_size);
+        feed_forward.unit = gated_unit_load(loader, &ROLES_DENSE_UNIT, config->feed_forward_size);
         return feed_forward;
     }
-    feed_forward.router = load_matrix(loader, ROLE_ROUTER, config->experts.count, hidden);
+    feed_forward.router = load_matrix(loader, &ROLE_ROUTER, config->experts.count, hidden);
     feed_forward.experts = load_experts(loader);
     experts_set_router(feed_forward.experts, feed_forward.router, feed_forward.norm);
     if (config->feed_forward_size > 0) {
-        feed_forward.shared_score = load_matrix(loader, ROLE_SHARED_SCORE, 1, hidden);
-        feed_forward.unit = gated_unit_load(loader, ROLE_SHARED_GATE, config->feed_forward_size);
+        feed_forward.shared_score = load_matrix(loader, &ROLE_SHARED_SCORE, 1, hidden);
+        feed_forward.unit = gated_unit_load(loader, &ROLES_SHARED_UNIT, config->feed_forward_size);
     }
     return feed_forward;
 }

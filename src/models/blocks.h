@@ -40,7 +40,7 @@ static inline const Rows *stream_values(const Stream *stream) {
 }
 
 // The norm through which a block reads the stream, if this model's blocks have one.
-Norm block_norm_load(Loader *loader, Role role);
+Norm block_norm_load(Loader *loader, const TensorRole *role);
 
 // output = linear(input)
 void stream_project(const Stream *stream, Linear linear, const Rows *input, Rows *output);
@@ -76,8 +76,7 @@ typedef struct GatedUnit {
     Linear down;
 } GatedUnit;
 
-// The roles of up and down follow the gate's.
-GatedUnit gated_unit_load(Loader *loader, Role gate, int width);
+GatedUnit gated_unit_load(Loader *loader, const GatedRoles *roles, int width);
 
 // output = activation(gate(x)) * up(x), x = norm(hidden)
 void gated_unit_activate(const GatedUnit *unit, const Stream *stream, Norm norm, Activation activation,

@@ -1,5 +1,5 @@
-// A model's sizes, in one form whatever the file. Each is bounded, so that every width made from them fits an
-// int.
+// The sizes and choices that the shared blocks go by, in one form whatever the file. Each size is bounded, so
+// that every width made from them fits an int.
 #pragma once
 
 #include "models/model.h"
@@ -10,34 +10,6 @@ enum {
     MAX_WIDTH = 1 << 18,
     MAX_VOCABULARY = 1 << 22,
 };
-
-typedef struct GemmaConfig {
-    AttentionShape local; // of the layers with a window
-    Rotary local_rotary;
-    float score_scale;
-    bool keys_may_be_values; // a layer without a window may lack a value matrix
-    bool borrowers_are_wide; // a layer that reads another's keys has twice the feed-forward size
-    int own_input_size;      // of the input that each layer gets from the token; 0 if there is none
-} GemmaConfig;
-
-enum {
-    NGRAM_TOKENS = 3,
-    MOST_NGRAM_HEADS = 64,
-};
-
-typedef struct NgramConfig {
-    int layer;    // before which the table is read; -1 if there is none
-    int heads;    // each token takes a row for each
-    int row_size; // of the table
-    int end_token;
-    int picture_token; // stands for a row that brings its embedding
-} NgramConfig;
-
-typedef struct FlashConfig {
-    int rank;   // of the gates on the streams; 0 in a model that has one stream
-    int budget; // the blocks that a row attends to
-    NgramConfig ngrams;
-} FlashConfig;
 
 typedef struct Config {
     int vocabulary;
@@ -60,8 +32,8 @@ typedef struct Config {
     float logit_cap;   // logits become cap * tanh(logit / cap)
     DeltaShape delta;
     bool sigmoid_delta_gate;
-    FlashConfig flash;
-    GemmaConfig gemma;
+    bool several_streams; // make up the residual
+    int block_budget;     // the blocks of tokens that a row attends to, where attention is sparse
 } Config;
 
 // Reads a dense transformer whose layers all keep pages. `rotary_share` is the part of a head that turns if

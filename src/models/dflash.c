@@ -272,11 +272,22 @@ int dflash_most_guesses(const DFlash *draft) {
 
 // ---- Loading ----
 
+static const TensorRole ROLE_CONTEXT_JOIN = {"fc", .gguf = "fc", .outside_layers = true};
+static const TensorRole ROLE_CONTEXT_NORM = {"hidden_norm", .gguf = "enc.output_norm",
+                                             .outside_layers = true};
+static const TensorRole ROLE_MIXER_ADJUSTER = {"attention_conv.kernel_projection", .gguf = "attn_conv_proj"};
+static const TensorRole ROLE_MIXER_TAPS = {"attention_conv.base_kernel", .gguf = "attn_conv_base",
+                                           .bare = true};
+static const TensorRole ROLE_FEED_FORWARD_ADJUSTER = {"mlp_conv.kernel_projection", .gguf = "ffn_conv_proj"};
+static const TensorRole ROLE_FEED_FORWARD_TAPS = {"mlp_conv.base_kernel", .gguf = "ffn_conv_base",
+                                                  .bare = true};
+
 static int adjustment_count(const DFlashConfig *config) {
     return SIDE_COUNT * DFLASH_CONVOLUTION_TAPS * (config->shape.hidden_size / config->group_size);
 }
 
-static Convolutions convolutions_load(Loader *loader, const DFlashConfig *config, Role adjuster, Role taps) {
+static Convolutions convolutions_load(Loader *loader, const DFlashConfig *config, const TensorRole *adjuster,
+                                      const TensorRole *taps) {
     Convolutions convolutions = {0};
     int hidden = config->shape.hidden_size;
     if (config->group_size > 0) {
@@ -288,10 +299,10 @@ static Convolutions convolutions_load(Loader *loader, const DFlashConfig *config
 
 static Layer layer_load(Loader *loader, const DFlashConfig *config) {
     Layer layer = {.attention = attention_load(loader)};
-    layer.attention_convolutions = convolutions_load(loader, config, ROLE_MIXER_ADJUSTER, ROLE_MIXER_TAPS);
+    layer.attention_convolutions = convolutions_load(loader, config, &ROLE_MIXER_ADJUSTER, &ROLE_MIXER_TAPS);
     layer.feed_forward = feed_forward_load(loader);
     layer.feed_forward_convolutions =
-        convolutions_load(loader, config, ROLE_FEED_FORWARD_ADJUSTER, ROLE_FEED_FORWARD_TAPS);
+        convolutions_load(loader, config, &ROLE_FEED_FORWARD_ADJUSTER, &ROLE_FEED_FORWARD_TAPS);
     return layer;
 }
 
@@ -312,7 +323,7 @@ static void load_mask(DFlash *draft, Loader *loader) {
 }
 
 // The target's, unless the draft has its own.
-static const Matrix *load_table(Loader *loader, Role role, const Matrix *targets) {
+static const Matrix *load_table(Loader *loader, const TensorRole *role, const Matrix *targets) {
     const Config *config = loader->config;
     return loader_row_count(loader, role) > 0
                ? load_matrix(loader, role, config->vocabulary, config->hidden_size)
@@ -322,17 +333,17 @@ static const Matrix *load_table(Loader *loader, Role role, const Matrix *targets
 static void load_tensors(DFlash *draft, Loader *loader, const ModelParts *target) {
     const DFlashConfig *config = &draft->config;
     int hidden = config->shape.hidden_size;
-    draft->join = load_matrix(loader, ROLE_CONTEXT_JOIN, hidden, config->tap_count * hidden);
-    draft->context_norm = load_norm(loader, ROLE_CONTEXT_NORM, hidden);
-    draft->embedding = load_table(loader, ROLE_EMBEDDING, target->embedding);
+    draft->join = load_matrix(loader, &ROLE_CONTEXT_JOIN, hidden, config->tap_count * hidden);
+    draft->context_norm = load_norm(loader, &ROLE_CONTEXT_NORM, hidden);
+    draft->embedding = load_table(loader, &ROLE_EMBEDDING, target->embedding);
     load_mask(draft, loader);
     for (loader->layer = 0; loader->layer < config->shape.layer_count; loader->layer++) {
         draft->layers[loader->layer] = layer_load(loader, config);
     }
-    draft->final_norm = load_norm(loader, ROLE_FINAL_NORM, hidden);
+    draft->final_norm = load_norm(loader, &ROLE_FINAL_NORM, hidden);
     int candidates = config->selector_rank > 0 ? config->selector_candidates : USUAL_CANDIDATES;
     draft->ranker =
-        ranker_load(loader, load_table(loader, ROLE_HEAD, target->head), target->logits, candidates);
+        ranker_load(loader, load_table(loader, &ROLE_HEAD, target->head), target->logits, candidates);
     draft->stream = stream_load(loader);
     draft->features = load_rows(loader, ROWS_VALUES, config->tap_count * hidden);
     draft->operand = load_rows(loader, ROWS_OPERAND, hidden);

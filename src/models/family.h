@@ -9,31 +9,36 @@ typedef struct Family {
     const char *other_name;   // NULL, or one more
     const char *architecture; // `general.architecture` in GGUF; NULL if Dunlin reads none
     Quirks quirks;
-    size_t layers_size; // the bytes of `layers` below: a struct of the family's own, zeroed at first
+    size_t memory_size; // the bytes of `memory` below: a struct of the family's own, zeroed at first
 
-    void (*configure)(Settings *settings, Config *config);
-    void (*load)(Loader *loader, void *layers);
+    // Settings that no shared block goes by stay in `memory`.
+    void (*configure)(Settings *settings, Config *config, void *memory);
+    void (*load)(Loader *loader, void *memory);
     // NULL, or frees what `load` took on the host, whether that failed or never ran.
-    void (*release)(void *layers);
+    void (*release)(void *memory);
     // NULL, or what a step does between the embedding and the first layer.
-    void (*begin)(const void *layers, const Stream *stream);
+    void (*begin)(const void *memory, const Stream *stream);
     // `store` is what this layer remembers in, of the kind that the configuration gives it.
-    void (*run_layer)(const void *layers, int index, const Stream *stream, Store *store);
+    void (*run_layer)(const void *memory, int index, const Stream *stream, Store *store);
     // NULL, or makes what drafts see after a layer in place of the hidden rows.
-    const Rows *(*show)(const void *layers, const Stream *stream);
+    const Rows *(*show)(const void *memory, const Stream *stream);
     // NULL, or what it does between the last layer and the final norm.
-    void (*end)(const void *layers, const Stream *stream);
+    void (*end)(const void *memory, const Stream *stream);
     // Only the delta op of a recurrent layer. NULL in a family that has none.
-    void (*replay_layer)(const void *layers, int index, const Stream *stream, Store *store);
+    void (*replay_layer)(const void *memory, int index, const Stream *stream, Store *store);
 } Family;
 
-extern const Family FAMILY_QWEN4_EXP;
-extern const Family FAMILY_QWEN3_5;
-extern const Family FAMILY_QWEN3_5_MOE;
-extern const Family FAMILY_QWEN3;
-extern const Family FAMILY_QWEN3_MOE;
-extern const Family FAMILY_QWEN3_OMNI;
-extern const Family FAMILY_QWEN2;
-extern const Family FAMILY_LLAMA;
-extern const Family FAMILY_GEMMA4;
-extern const Family FAMILY_GEMMA3;
+#define EACH_FAMILY(X)                                                                                       \
+    X(QWEN3_5)                                                                                               \
+    X(QWEN3_5_MOE)                                                                                           \
+    X(QWEN4_EXP)                                                                                             \
+    X(QWEN3)                                                                                                 \
+    X(QWEN3_MOE)                                                                                             \
+    X(QWEN3_OMNI)                                                                                            \
+    X(QWEN2)                                                                                                 \
+    X(LLAMA)                                                                                                 \
+    X(GEMMA4)                                                                                                \
+    X(GEMMA3)
+
+#define DECLARE_FAMILY(name) extern const Family FAMILY_##name;
+EACH_FAMILY(DECLARE_FAMILY)

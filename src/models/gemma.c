@@ -44,7 +44,7 @@ void gemma_attention_run(const GemmaAttention *attention, const GemmaRows *rows,
         .key_norm = block->key_norm,
         .value_norm = attention->value_norm,
         .rope = heads->rope,
-        .scale = stream->config->gemma.score_scale,
+        .scale = attention->score_scale,
         .window = window,
         .ring_pages = ring_page_count(backend, window),
         .pages = pages,
@@ -64,11 +64,17 @@ void gemma_feed_forward_run(const GemmaFeedForward *feed_forward, const GemmaRow
 
 // ---- Loading ----
 
-GemmaRows gemma_rows_load(Loader *loader) {
-    const GemmaConfig *config = &loader->config->gemma;
-    int query_width = config->local.heads * config->local.head_size;
-    int key_width = config->local.kv_heads * config->local.head_size;
-    GemmaRows rows = {.local.rope = load_plain_rope(loader, &config->local_rotary)};
+static const TensorRole ROLE_POST_MIXER_NORM = {"post_attention_layernorm", .gguf = "post_attention_norm",
+                                                .values = VALUES_CENTRED};
+static const TensorRole ROLE_PRE_FEED_FORWARD_NORM = {"pre_feedforward_layernorm", .gguf = "ffn_norm",
+                                                      .values = VALUES_CENTRED};
+static const TensorRole ROLE_POST_FEED_FORWARD_NORM = {"post_feedforward_layernorm", .gguf = "post_ffw_norm",
+                                                       .values = VALUES_CENTRED};
+
+GemmaRows gemma_rows_load(Loader *loader, const GemmaConfig *own) {
+    int query_width = own->local.heads * own->local.head_size;
+    int key_width = own->local.kv_heads * own->local.head_size;
+    GemmaRows rows = {.local.rope = load_plain_rope(loader, &own->local_rotary)};
     rows.local.query = load_rows(loader, ROWS_VALUES, query_width);
     rows.local.key = load_rows(loader, ROWS_VALUES, key_width);
     rows.local.value = load_rows(loader, ROWS_VALUES, key_width);
@@ -77,38 +83,43 @@ GemmaRows gemma_rows_load(Loader *loader) {
     return rows;
 }
 
-static void load_keys_and_values(Loader *loader, const LayerMemory *memory, Attention *block) {
+static void load_keys_and_values(Loader *loader, const GemmaConfig *own, const LayerMemory *memory,
+                                 Attention *block) {
     const Config *config = loader->config;
     int width = memory->attention.kv_heads * memory->attention.head_size;
-    block->key = load_linear(loader, ROLE_KEY, width, config->hidden_size, config->attention_bias);
-    block->key_norm = load_norm(loader, ROLE_KEY_NORM, memory->attention.head_size);
-    bool keys_may_serve = config->gemma.keys_may_be_values && memory->window == 0;
-    if (!keys_may_serve || loader_row_count(loader, ROLE_VALUE) > 0) {
-        block->value = load_linear(loader, ROLE_VALUE, width, config->hidden_size, config->attention_bias);
+    block->key = load_linear(loader, &ROLE_KEY, width, config->hidden_size, config->attention_bias);
+    block->key_norm = load_norm(loader, &ROLE_KEY_NORM, memory->attention.head_size);
+    bool keys_may_serve = own->keys_may_be_values && memory->window == 0;
+    if (!keys_may_serve || loader_row_count(loader, &ROLE_VALUE) > 0) {
+        block->value = load_linear(loader, &ROLE_VALUE, width, config->hidden_size, config->attention_bias);
     }
 }
 
-GemmaAttention gemma_attention_load(Loader *loader) {
+GemmaAttention gemma_attention_load(Loader *loader, const GemmaConfig *own) {
     const Config *config = loader->config;
     const LayerMemory *memory = &config->layers[loader->layer];
     int hidden = config->hidden_size;
     int width = memory->attention.heads * memory->attention.head_size;
-    Attention block = {.norm = load_norm(loader, ROLE_MIXER_NORM, hidden)};
-    block.query = load_linear(loader, ROLE_QUERY, width, hidden, config->attention_bias);
-    block.query_norm = load_norm(loader, ROLE_QUERY_NORM, memory->attention.head_size);
+    Attention block = {.norm = load_norm(loader, &ROLE_MIXER_NORM, hidden)};
+    block.query = load_linear(loader, &ROLE_QUERY, width, hidden, config->attention_bias);
+    block.query_norm = load_norm(loader, &ROLE_QUERY_NORM, memory->attention.head_size);
     if (memory->kind != STORE_BORROWED) {
-        load_keys_and_values(loader, memory, &block);
+        load_keys_and_values(loader, own, memory, &block);
     }
-    block.output = load_linear(loader, ROLE_ATTENTION_OUTPUT, hidden, width, config->attention_bias);
+    block.output = load_linear(loader, &ROLE_ATTENTION_OUTPUT, hidden, width, config->attention_bias);
     return (GemmaAttention){
-        .memory = memory, .block = block, .post_norm = load_norm(loader, ROLE_POST_MIXER_NORM, hidden)};
+        .memory = memory,
+        .block = block,
+        .score_scale = own->score_scale,
+        .post_norm = load_norm(loader, &ROLE_POST_MIXER_NORM, hidden),
+    };
 }
 
 GemmaFeedForward gemma_feed_forward_load(Loader *loader, int width) {
     int hidden = loader->config->hidden_size;
-    GemmaFeedForward feed_forward = {.norm = load_norm(loader, ROLE_PRE_FEED_FORWARD_NORM, hidden)};
-    feed_forward.unit = gated_unit_load(loader, ROLE_GATE, width);
-    feed_forward.post_norm = load_norm(loader, ROLE_POST_FEED_FORWARD_NORM, hidden);
+    GemmaFeedForward feed_forward = {.norm = load_norm(loader, &ROLE_PRE_FEED_FORWARD_NORM, hidden)};
+    feed_forward.unit = gated_unit_load(loader, &ROLES_DENSE_UNIT, width);
+    feed_forward.post_norm = load_norm(loader, &ROLE_POST_FEED_FORWARD_NORM, hidden);
     return feed_forward;
 }
 
@@ -173,13 +184,14 @@ void gemma_configure(Settings *settings, Config *config) {
     config->logit_cap = (float)settings_number_or(settings, cap, 0, 0, 1e6);
 }
 
-void gemma_set_heads(Settings *settings, AttentionShape local, AttentionShape global, Config *config) {
+void gemma_set_heads(Settings *settings, AttentionShape local, AttentionShape global, Config *config,
+                     GemmaConfig *own) {
     config->attention = global;
-    config->gemma.local = local;
+    own->local = local;
     for (LayerMemory *layer = config->layers; layer < config->layers + config->layer_count; layer++) {
         layer->attention = layer->window > 0 ? local : global;
     }
     double theta = rotary_read_theta(settings, KEY("rope_local_base_freq", "rope.freq_base_swa"), 1e4);
     theta = rotary_read_theta(settings, KEY("rope_parameters.sliding_attention.rope_theta", NULL), theta);
-    config->gemma.local_rotary = rotary_plain(local.head_size / 2, theta);
+    own->local_rotary = rotary_plain(local.head_size / 2, theta);
 }

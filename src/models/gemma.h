@@ -4,6 +4,13 @@
 
 #include "models/blocks.h"
 
+typedef struct GemmaConfig {
+    AttentionShape local; // of the layers with a window
+    Rotary local_rotary;
+    float score_scale;
+    bool keys_may_be_values; // a layer without a window may lack a value matrix
+} GemmaConfig;
+
 // What the attention of one kind of layer needs while it runs.
 typedef struct Heads {
     Rope rope;
@@ -19,7 +26,7 @@ typedef struct GemmaRows {
     Rows *branch; // a block's result, before its norm
 } GemmaRows;
 
-GemmaRows gemma_rows_load(Loader *loader);
+GemmaRows gemma_rows_load(Loader *loader, const GemmaConfig *own);
 
 // The embedding is the head too, and is stored at the size that the head needs.
 void gemma_scale_embedding(const Stream *stream);
@@ -30,11 +37,12 @@ void gemma_join(const GemmaRows *rows, const Stream *stream, Norm norm, float sc
 typedef struct GemmaAttention {
     const LayerMemory *memory; // borrowed from the configuration
     Attention block;           // without a value matrix the keys serve; without either, another layer's do
+    float score_scale;
     Norm value_norm;
     Norm post_norm;
 } GemmaAttention;
 
-GemmaAttention gemma_attention_load(Loader *loader);
+GemmaAttention gemma_attention_load(Loader *loader, const GemmaConfig *own);
 
 // hidden += post_norm(attention(norm(hidden)))
 void gemma_attention_run(const GemmaAttention *attention, const GemmaRows *rows, const Stream *stream,
@@ -57,4 +65,5 @@ void gemma_feed_forward_run(const GemmaFeedForward *feed_forward, const GemmaRow
 void gemma_configure(Settings *settings, Config *config);
 
 // Gives each layer the heads of its kind.
-void gemma_set_heads(Settings *settings, AttentionShape local, AttentionShape global, Config *config);
+void gemma_set_heads(Settings *settings, AttentionShape local, AttentionShape global, Config *config,
+                     GemmaConfig *own);

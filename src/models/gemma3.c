@@ -14,6 +14,7 @@ typedef struct Layer {
 } Layer;
 
 typedef struct Gemma3 {
+    GemmaConfig config;
     GemmaRows rows;
     Layer layers[MODEL_MAX_LAYERS];
 } Gemma3;
@@ -35,10 +36,10 @@ static void load(Loader *loader, void *memory) {
     Gemma3 *gemma = memory;
     for (loader->layer = 0; loader->layer < loader->config->layer_count; loader->layer++) {
         Layer *layer = &gemma->layers[loader->layer];
-        layer->attention = gemma_attention_load(loader);
+        layer->attention = gemma_attention_load(loader, &gemma->config);
         layer->feed_forward = gemma_feed_forward_load(loader, loader->config->feed_forward_size);
     }
-    gemma->rows = gemma_rows_load(loader);
+    gemma->rows = gemma_rows_load(loader, &gemma->config);
 }
 
 // GGUF has no such setting. Only the 27B, known by its depth, does not go by the size of its heads.
@@ -52,7 +53,8 @@ static float read_score_scale(Settings *settings, const Config *config) {
                    sqrt(settings_number_or(settings, KEY("query_pre_attn_scalar", NULL), size, 1e-3, 1e6)));
 }
 
-static void configure(Settings *settings, Config *config) {
+static void configure(Settings *settings, Config *config, void *memory) {
+    Gemma3 *gemma = memory;
     gemma_configure(settings, config);
     Key both_ways = KEY("use_bidirectional_attention", NULL);
     if (settings_flag_or(settings, both_ways, false)) {
@@ -60,17 +62,17 @@ static void configure(Settings *settings, Config *config) {
                         "makes this an encoder, which Dunlin cannot run");
     }
     AttentionShape heads = config_read_attention(settings, config->hidden_size);
-    gemma_set_heads(settings, heads, heads, config);
+    gemma_set_heads(settings, heads, heads, config, &gemma->config);
     rotary_read(settings, heads.head_size, 1, &config->rotary);
     config->feed_forward_size = config_read_width(settings, KEY("intermediate_size", "feed_forward_length"));
-    config->gemma.score_scale = read_score_scale(settings, config);
+    gemma->config.score_scale = read_score_scale(settings, config);
 }
 
 const Family FAMILY_GEMMA3 = {
     .name = "gemma3",
     .architecture = "gemma3",
     .quirks = {.centred_norms = true},
-    .layers_size = sizeof(Gemma3),
+    .memory_size = sizeof(Gemma3),
     .configure = configure,
     .load = load,
     .begin = begin,

@@ -54,6 +54,10 @@ typedef struct Layer {
 } Layer;
 
 typedef struct Gemma4 {
+    GemmaConfig config;
+    bool borrowers_are_wide; // a layer that reads another's keys has twice the feed-forward size
+    int own_input_size;      // of the input that each layer gets from the token; 0 if there is none
+
     GemmaRows rows;
     Rows *wide_activated;
     OwnInputs own;
@@ -155,35 +159,54 @@ static void run_layer(const void *memory, int index, const Stream *stream, Store
 
 // ---- Loading ----
 
+static const TensorRole ROLE_GEMMA_ROUTER_NORM = {"router.scale", .gguf = "ffn_gate_inp.scale", .bare = true,
+                                                  .values = VALUES_WIDENED};
+static const TensorRole ROLE_GEMMA_ROUTER = {"router.proj", .gguf = "ffn_gate_inp"};
+static const TensorRole ROLE_EXPERT_SCALES = {"router.per_expert_scale", .gguf = "ffn_down_exps.scale",
+                                              .bare = true};
+static const TensorRole ROLE_PRE_EXPERTS_NORM = {"pre_feedforward_layernorm_2", .gguf = "pre_ffw_norm_2"};
+static const TensorRole ROLE_POST_EXPERTS_NORM = {"post_feedforward_layernorm_2", .gguf = "post_ffw_norm_2"};
+static const TensorRole ROLE_POST_DENSE_NORM = {"post_feedforward_layernorm_1", .gguf = "post_ffw_norm_1"};
+
+static const TensorRole ROLE_OWN_EMBEDDING = {"embed_tokens_per_layer", .gguf = "per_layer_token_embd",
+                                              .outside_layers = true, .is_table = true};
+static const TensorRole ROLE_OWN_PROJECTION = {"per_layer_model_projection", .gguf = "per_layer_model_proj",
+                                               .outside_layers = true};
+static const TensorRole ROLE_OWN_NORM = {"per_layer_projection_norm", .gguf = "per_layer_proj_norm",
+                                         .outside_layers = true};
+static const TensorRole ROLE_INTAKE_GATE = {"per_layer_input_gate", .gguf = "inp_gate"};
+static const TensorRole ROLE_INTAKE_OUTPUT = {"per_layer_projection", .gguf = "proj"};
+static const TensorRole ROLE_POST_INTAKE_NORM = {"post_per_layer_input_norm", .gguf = "post_norm"};
+static const TensorRole ROLE_LAYER_SCALE = {"layer_scalar", .gguf = "layer_output_scale.weight",
+                                            .bare = true};
+
 static Mixture mixture_load(Loader *loader) {
     ExpertShape shape = loader->config->experts;
-    Mixture mixture = {.router_norm = load_norm(loader, ROLE_GEMMA_ROUTER_NORM, shape.hidden_size)};
-    mixture.router = load_matrix(loader, ROLE_GEMMA_ROUTER, shape.count, shape.hidden_size);
-    mixture.scales = load_vector(loader, ROLE_EXPERT_SCALES, shape.count);
-    mixture.norm = load_norm(loader, ROLE_PRE_EXPERTS_NORM, shape.hidden_size);
+    Mixture mixture = {.router_norm = load_norm(loader, &ROLE_GEMMA_ROUTER_NORM, shape.hidden_size)};
+    mixture.router = load_matrix(loader, &ROLE_GEMMA_ROUTER, shape.count, shape.hidden_size);
+    mixture.scales = load_vector(loader, &ROLE_EXPERT_SCALES, shape.count);
+    mixture.norm = load_norm(loader, &ROLE_PRE_EXPERTS_NORM, shape.hidden_size);
     mixture.experts = load_experts(loader);
     experts_set_router(mixture.experts, mixture.router, mixture.router_norm);
-    mixture.post_norm = load_norm(loader, ROLE_POST_EXPERTS_NORM, shape.hidden_size);
-    mixture.dense_post_norm = load_norm(loader, ROLE_POST_DENSE_NORM, shape.hidden_size);
+    mixture.post_norm = load_norm(loader, &ROLE_POST_EXPERTS_NORM, shape.hidden_size);
+    mixture.dense_post_norm = load_norm(loader, &ROLE_POST_DENSE_NORM, shape.hidden_size);
     return mixture;
 }
 
-static Intake intake_load(Loader *loader) {
+static Intake intake_load(Loader *loader, int width) {
     int hidden = loader->config->hidden_size;
-    int width = loader->config->gemma.own_input_size;
-    Intake intake = {.gate.matrix = load_matrix(loader, ROLE_INTAKE_GATE, width, hidden)};
-    intake.output.matrix = load_matrix(loader, ROLE_INTAKE_OUTPUT, hidden, width);
-    intake.post_norm = load_norm(loader, ROLE_POST_INTAKE_NORM, hidden);
+    Intake intake = {.gate.matrix = load_matrix(loader, &ROLE_INTAKE_GATE, width, hidden)};
+    intake.output.matrix = load_matrix(loader, &ROLE_INTAKE_OUTPUT, hidden, width);
+    intake.post_norm = load_norm(loader, &ROLE_POST_INTAKE_NORM, hidden);
     return intake;
 }
 
-static OwnInputs own_inputs_load(Loader *loader) {
+static OwnInputs own_inputs_load(Loader *loader, int width) {
     const Config *config = loader->config;
-    int width = config->gemma.own_input_size;
     int all = config->layer_count * width;
-    OwnInputs own = {.embedding = load_matrix(loader, ROLE_OWN_EMBEDDING, config->vocabulary, all)};
-    own.projection.matrix = load_matrix(loader, ROLE_OWN_PROJECTION, all, config->hidden_size);
-    own.norm = load_norm(loader, ROLE_OWN_NORM, width);
+    OwnInputs own = {.embedding = load_matrix(loader, &ROLE_OWN_EMBEDDING, config->vocabulary, all)};
+    own.projection.matrix = load_matrix(loader, &ROLE_OWN_PROJECTION, all, config->hidden_size);
+    own.norm = load_norm(loader, &ROLE_OWN_NORM, width);
     own.embedded = load_rows(loader, ROWS_VALUES, all);
     own.projected = load_rows(loader, ROWS_VALUES, all);
     own.input = load_rows(loader, ROWS_VALUES, width);
@@ -192,22 +215,22 @@ static OwnInputs own_inputs_load(Loader *loader) {
     return own;
 }
 
-static Layer layer_load(Loader *loader) {
+static Layer layer_load(Loader *loader, const Gemma4 *gemma) {
     const Config *config = loader->config;
     const LayerMemory *memory = &config->layers[loader->layer];
-    Layer layer = {.attention = gemma_attention_load(loader)};
+    Layer layer = {.attention = gemma_attention_load(loader, &gemma->config)};
     if (memory->kind != STORE_BORROWED) {
         layer.attention.value_norm = load_weightless_norm(loader, memory->attention.head_size);
     }
-    layer.is_wide = config->gemma.borrowers_are_wide && memory->kind == STORE_BORROWED;
+    layer.is_wide = gemma->borrowers_are_wide && memory->kind == STORE_BORROWED;
     layer.feed_forward = gemma_feed_forward_load(loader, config->feed_forward_size * (layer.is_wide ? 2 : 1));
     if (config->experts.count > 0) {
         layer.mixture = mixture_load(loader);
     }
-    if (config->gemma.own_input_size > 0) {
-        layer.intake = intake_load(loader);
+    if (gemma->own_input_size > 0) {
+        layer.intake = intake_load(loader, gemma->own_input_size);
     }
-    layer.scale = load_number(loader, ROLE_LAYER_SCALE);
+    layer.scale = load_number(loader, &ROLE_LAYER_SCALE);
     return layer;
 }
 
@@ -215,14 +238,14 @@ static void load(Loader *loader, void *memory) {
     Gemma4 *gemma = memory;
     const Config *config = loader->config;
     for (loader->layer = 0; loader->layer < config->layer_count; loader->layer++) {
-        gemma->layers[loader->layer] = layer_load(loader);
+        gemma->layers[loader->layer] = layer_load(loader, gemma);
     }
-    gemma->rows = gemma_rows_load(loader);
-    if (config->gemma.borrowers_are_wide) {
+    gemma->rows = gemma_rows_load(loader, &gemma->config);
+    if (gemma->borrowers_are_wide) {
         gemma->wide_activated = load_rows(loader, ROWS_OPERAND, 2 * config->feed_forward_size);
     }
-    if (config->gemma.own_input_size > 0) {
-        gemma->own = own_inputs_load(loader);
+    if (gemma->own_input_size > 0) {
+        gemma->own = own_inputs_load(loader, gemma->own_input_size);
     }
 }
 
@@ -238,7 +261,7 @@ static int last_of_kind(const Config *config, int end, bool windowed) {
 }
 
 // config.json has had two ways to set the global layers apart. GGUF lists the key heads of every layer.
-static void read_heads(Settings *settings, Config *config) {
+static void read_heads(Settings *settings, Config *config, Gemma4 *gemma) {
     int last = config->layer_count - 1;
     char own_kv_heads[64];
     char own_size[64];
@@ -255,7 +278,7 @@ static void read_heads(Settings *settings, Config *config) {
     int windowed = last_of_kind(config, config->layer_count, true);
     AttentionShape local = {.kv_heads = counts[windowed >= 0 ? windowed : last]};
     AttentionShape global = {.kv_heads = counts[last]};
-    if (is_by_layer || config->gemma.keys_may_be_values) {
+    if (is_by_layer || gemma->config.keys_may_be_values) {
         global.kv_heads = settings_integer_or(settings, global_kv_heads, global.kv_heads, 1, MAX_HEADS);
     }
     Key heads = KEY("num_attention_heads", "attention.head_count");
@@ -263,7 +286,7 @@ static void read_heads(Settings *settings, Config *config) {
     global.heads = config_read_grouped_heads(settings, heads, global.kv_heads);
     local.head_size = config_read_head_size(settings, local_size, 256);
     global.head_size = config_read_head_size(settings, global_size, is_by_layer ? local.head_size : 512);
-    gemma_set_heads(settings, local, global, config);
+    gemma_set_heads(settings, local, global, config, &gemma->config);
 }
 
 // Each of the last layers reads the last store of its own kind.
@@ -280,22 +303,22 @@ static void read_borrowers(Settings *settings, Config *config) {
 }
 
 // GGUF lists each layer's width, where config.json has a flag.
-static void read_widths(Settings *settings, Config *config) {
+static void read_widths(Settings *settings, Config *config, Gemma4 *gemma) {
     Key key = KEY("intermediate_size", "feed_forward_length");
     int widths[MODEL_MAX_LAYERS];
     settings_for_layers(settings, key, MAX_WIDTH, widths, config->layer_count);
     config->feed_forward_size = config_check_width(settings, key, widths[0]);
-    config->gemma.borrowers_are_wide = settings_flag_or(settings, KEY("use_double_wide_mlp", NULL),
-                                                        widths[config->layer_count - 1] != widths[0]);
+    gemma->borrowers_are_wide = settings_flag_or(settings, KEY("use_double_wide_mlp", NULL),
+                                                 widths[config->layer_count - 1] != widths[0]);
 
     Key own = KEY("hidden_size_per_layer_input", "embedding_length_per_layer_input");
     int most = MAX_WIDTH / config->layer_count;
-    config->gemma.own_input_size =
-        config_check_width(settings, own, settings_integer_or(settings, own, 0, 0, most));
-    config->needs_tokens = config->gemma.own_input_size > 0;
+    gemma->own_input_size = config_check_width(settings, own, settings_integer_or(settings, own, 0, 0, most));
+    config->needs_tokens = gemma->own_input_size > 0;
 }
 
-static void configure(Settings *settings, Config *config) {
+static void configure(Settings *settings, Config *config, void *memory) {
+    Gemma4 *gemma = memory;
     gemma_configure(settings, config);
     Key both_ways = KEY("use_bidirectional_attention", NULL);
     if (strcmp(settings_text_or(settings, both_ways, "vision"), "vision") != 0) {
@@ -306,12 +329,12 @@ static void configure(Settings *settings, Config *config) {
         settings_refuse(settings, KEY("layer_types", "attention.sliding_window_pattern"), ERROR_INVALID,
                         "must end with a layer that has no window");
     }
-    config->gemma.score_scale = 1;
-    config->gemma.keys_may_be_values =
+    gemma->config.score_scale = 1;
+    gemma->config.keys_may_be_values =
         settings_flag_or(settings, KEY("attention_k_eq_v", NULL), settings->metadata != NULL);
-    read_heads(settings, config);
+    read_heads(settings, config, gemma);
     read_borrowers(settings, config);
-    read_widths(settings, config);
+    read_widths(settings, config, gemma);
     // Unlike Gemma 3's, these files always say how the global layers turn.
     (void)settings_number(settings, KEY("rope_parameters.full_attention.rope_theta", "rope.freq_base"), 2,
                           1e15);
@@ -327,7 +350,7 @@ const Family FAMILY_GEMMA4 = {
     .name = "gemma4",
     .other_name = "gemma4_unified",
     .architecture = "gemma4",
-    .layers_size = sizeof(Gemma4),
+    .memory_size = sizeof(Gemma4),
     .configure = configure,
     .load = load,
     .begin = begin,

@@ -51,16 +51,16 @@ static int mixed_width(DeltaShape shape) {
 DeltaNet delta_net_load(Loader *loader) {
     int hidden = loader->config->hidden_size;
     DeltaShape shape = loader->config->delta;
-    DeltaNet net = {.norm = block_norm_load(loader, ROLE_MIXER_NORM)};
-    net.mixed = load_matrix(loader, ROLE_DELTA_MIXED, mixed_width(shape), hidden);
-    net.gate = load_matrix(loader, ROLE_DELTA_GATE, value_width(shape), hidden);
-    net.decay = load_matrix(loader, ROLE_DELTA_DECAY, shape.value_heads, hidden);
-    net.strength = load_matrix(loader, ROLE_DELTA_STRENGTH, shape.value_heads, hidden);
-    net.taps = load_taps(loader, ROLE_DELTA_TAPS, mixed_width(shape));
-    net.decay_rate = load_vector(loader, ROLE_DELTA_DECAY_RATE, shape.value_heads);
-    net.decay_bias = load_vector(loader, ROLE_DELTA_DECAY_BIAS, shape.value_heads);
-    net.output_norm = load_norm(loader, ROLE_DELTA_NORM, shape.head_size);
-    net.output = load_linear(loader, ROLE_DELTA_OUTPUT, hidden, value_width(shape), false);
+    DeltaNet net = {.norm = block_norm_load(loader, &ROLE_MIXER_NORM)};
+    net.mixed = load_matrix(loader, &ROLE_DELTA_MIXED, mixed_width(shape), hidden);
+    net.gate = load_matrix(loader, &ROLE_DELTA_GATE, value_width(shape), hidden);
+    net.decay = load_matrix(loader, &ROLE_DELTA_DECAY, shape.value_heads, hidden);
+    net.strength = load_matrix(loader, &ROLE_DELTA_STRENGTH, shape.value_heads, hidden);
+    net.taps = load_taps(loader, &ROLE_DELTA_TAPS, mixed_width(shape));
+    net.decay_rate = load_vector(loader, &ROLE_DELTA_DECAY_RATE, shape.value_heads);
+    net.decay_bias = load_vector(loader, &ROLE_DELTA_DECAY_BIAS, shape.value_heads);
+    net.output_norm = load_norm(loader, &ROLE_DELTA_NORM, shape.head_size);
+    net.output = load_linear(loader, &ROLE_DELTA_OUTPUT, hidden, value_width(shape), false);
     return net;
 }
 

@@ -38,26 +38,30 @@ static void configure_attention(Settings *settings, Config *config) {
     config->output_bias = config->attention_bias;
 }
 
-static void configure_llama(Settings *settings, Config *config) {
+static void configure_llama(Settings *settings, Config *config, void *memory) {
+    (void)memory;
     config_read(settings, 1, config);
     configure_attention(settings, config);
     config->feed_forward_bias = settings_flag_or(settings, KEY("mlp_bias", NULL), false);
 }
 
-static void configure_qwen2(Settings *settings, Config *config) {
+static void configure_qwen2(Settings *settings, Config *config, void *memory) {
+    (void)memory;
     config_read(settings, 1, config);
     configure_attention(settings, config);
     config->attention_bias = true;
     config->output_bias = false;
 }
 
-static void configure_qwen3(Settings *settings, Config *config) {
+static void configure_qwen3(Settings *settings, Config *config, void *memory) {
+    (void)memory;
     config_read(settings, 1, config);
     configure_attention(settings, config);
     config->head_norms = true;
 }
 
-static void configure_qwen3_moe(Settings *settings, Config *config) {
+static void configure_qwen3_moe(Settings *settings, Config *config, void *memory) {
+    (void)memory;
     config_read_mixture(settings, 1, config);
     configure_attention(settings, config);
     config->head_norms = true;
@@ -72,7 +76,7 @@ const Family FAMILY_LLAMA = {
     .name = "llama",
     .architecture = "llama",
     .quirks = {.adjacent_pairs = true},
-    .layers_size = MODEL_MAX_LAYERS * sizeof(Layer),
+    .memory_size = MODEL_MAX_LAYERS * sizeof(Layer),
     .configure = configure_llama,
     .load = load,
     .run_layer = run_layer,
@@ -81,7 +85,7 @@ const Family FAMILY_LLAMA = {
 const Family FAMILY_QWEN2 = {
     .name = "qwen2",
     .architecture = "qwen2",
-    .layers_size = MODEL_MAX_LAYERS * sizeof(Layer),
+    .memory_size = MODEL_MAX_LAYERS * sizeof(Layer),
     .configure = configure_qwen2,
     .load = load,
     .run_layer = run_layer,
@@ -90,7 +94,7 @@ const Family FAMILY_QWEN2 = {
 const Family FAMILY_QWEN3 = {
     .name = "qwen3",
     .architecture = "qwen3",
-    .layers_size = MODEL_MAX_LAYERS * sizeof(Layer),
+    .memory_size = MODEL_MAX_LAYERS * sizeof(Layer),
     .configure = configure_qwen3,
     .load = load,
     .run_layer = run_layer,
@@ -99,7 +103,7 @@ const Family FAMILY_QWEN3 = {
 const Family FAMILY_QWEN3_MOE = {
     .name = "qwen3_moe",
     .architecture = "qwen3moe",
-    .layers_size = MODEL_MAX_LAYERS * sizeof(Layer),
+    .memory_size = MODEL_MAX_LAYERS * sizeof(Layer),
     .configure = configure_qwen3_moe,
     .load = load,
     .run_layer = run_layer,

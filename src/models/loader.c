@@ -31,32 +31,32 @@ Name loader_layer_name(const Loader *loader, const char *stem, const char *suffi
     return name;
 }
 
-static Name name_with(const Loader *loader, Role role, const char *suffix) {
-    const char *stem = loader->gguf ? ROLE_NAMES[role].gguf : ROLE_NAMES[role].safetensors;
-    if (role == ROLE_FEED_FORWARD_NORM && loader->quirks.post_attention_norm) {
+static Name name_with(const Loader *loader, const TensorRole *role, const char *suffix) {
+    const char *stem = loader->gguf ? role->gguf : role->safetensors;
+    if (role == &ROLE_FEED_FORWARD_NORM && loader->quirks.post_attention_norm) {
         stem = "post_attention_norm";
     }
-    if (stem && role >= ROLE_MIXER_NORM) {
+    if (stem && !role->outside_layers) {
         return loader_layer_name(loader, stem, suffix);
     }
     Name name = {""};
     if (stem) {
-        const char *prefix = role == ROLE_HEAD ? loader->head_prefix : loader->body_prefix;
+        const char *prefix = role == &ROLE_HEAD ? loader->head_prefix : loader->body_prefix;
         snprintf(name.text, sizeof name.text, "%s%s%s", prefix, stem, suffix);
     }
     return name;
 }
 
-Name loader_name(const Loader *loader, Role role) {
-    return name_with(loader, role, ROLE_NAMES[role].bare ? "" : ".weight");
+Name loader_name(const Loader *loader, const TensorRole *role) {
+    return name_with(loader, role, role->bare ? "" : ".weight");
 }
 
-static const Tensor *find(const Loader *loader, Role role) {
+static const Tensor *find(const Loader *loader, const TensorRole *role) {
     Name name = loader_name(loader, role);
     return name.text[0] ? checkpoint_find(loader->checkpoint, name.text) : NULL;
 }
 
-int loader_row_count(const Loader *loader, Role role) {
+int loader_row_count(const Loader *loader, const TensorRole *role) {
     const Tensor *tensor = find(loader, role);
     if (!tensor) {
         return 0;
@@ -70,7 +70,7 @@ static void find_prefixes(Loader *loader) {
     for (int index = (int)COUNT_OF(PREFIXES) - 1; index >= 0; index--) {
         loader->body_prefix = PREFIXES[index].body;
         loader->head_prefix = PREFIXES[index].head;
-        if (find(loader, ROLE_EMBEDDING) || find(loader, ROLE_FINAL_NORM)) {
+        if (find(loader, &ROLE_EMBEDDING) || find(loader, &ROLE_FINAL_NORM)) {
             return;
         }
     }
@@ -79,12 +79,39 @@ static void find_prefixes(Loader *loader) {
 // MLX's converter adds the 1 to the norms. Its one trace is that it also turns [channel, 1, tap] around.
 static bool converted_by_mlx(Loader loader) {
     for (loader.layer = 0; loader.layer < loader.config->layer_count; loader.layer++) {
-        const Tensor *taps = find(&loader, ROLE_DELTA_TAPS);
+        const Tensor *taps = find(&loader, &ROLE_DELTA_TAPS);
         if (taps) {
             return taps->rank == 3 && taps->shape[2] == 1;
         }
     }
     return false;
+}
+
+// Adds the mean of a norm's weights, if the file has it. What is wrong with one comes out when it is loaded.
+static void add_mean(const Loader *loader, const TensorRole *role, double *sum, int *count) {
+    Name name = loader_name(loader, role);
+    const Tensor *tensor = checkpoint_find(loader->checkpoint, name.text);
+    int length = tensor && tensor->rank == 1 ? tensor->shape[0] : 0;
+    Error ignored;
+    float *values = length > 0 ? checkpoint_floats(loader->checkpoint, name.text, length, &ignored) : NULL;
+    for (int index = 0; values && index < length; index++) {
+        *sum += (double)values[index] / length;
+    }
+    *count += values != NULL;
+    free(values);
+}
+
+// Flash Next's norms average 1.2, and so 0.2 when they are stored less 1. Without a back end this reads none,
+// and means nothing.
+static bool norms_look_centred(Loader loader, const TensorRole *const *norms) {
+    double sum = 0;
+    int count = 0;
+    for (loader.layer = 0; loader.backend && loader.layer < loader.config->layer_count; loader.layer++) {
+        for (const TensorRole *const *norm = norms; *norm; norm++) {
+            add_mean(&loader, *norm, &sum, &count);
+        }
+    }
+    return sum < 0.7 * count;
 }
 
 Loader loader_open(const Checkpoint *checkpoint, const Config *config, Quirks quirks, Backend *backend,
@@ -106,7 +133,8 @@ Loader loader_open(const Checkpoint *checkpoint, const Config *config, Quirks qu
         find_prefixes(&loader);
         loader.quirks.centred_norms =
             quirks.centred_norms &&
-            (!converted_by_mlx(loader) || (quirks.mlx_norms_vary && loader_norms_look_centred(loader)));
+            (!converted_by_mlx(loader) ||
+             (quirks.telling_norms && norms_look_centred(loader, quirks.telling_norms)));
     }
     return loader;
 }
@@ -168,8 +196,8 @@ const Tensor *loader_take(Loader *loader, const char *name, Shape shape) {
 
 // ---- Matrices ----
 
-static bool has_adjacent_pairs(const Loader *loader, Role role) {
-    return loader->quirks.adjacent_pairs && (role == ROLE_QUERY || role == ROLE_KEY);
+static bool has_adjacent_pairs(const Loader *loader, const TensorRole *role) {
+    return loader->quirks.adjacent_pairs && (role == &ROLE_QUERY || role == &ROLE_KEY);
 }
 
 // Where a file with adjacent pairs keeps a row of the queries or keys.
@@ -188,7 +216,8 @@ Matrix *loader_place(Loader *loader, const Weights *weights, const int32_t *row_
     return made(loader, matrix);
 }
 
-static const Matrix *create_matrix(Loader *loader, Role role, const Weights *weights, Rotation rotation) {
+static const Matrix *create_matrix(Loader *loader, const TensorRole *role, const Weights *weights,
+                                   Rotation rotation) {
     int32_t *order = NULL;
     if (has_adjacent_pairs(loader, role)) {
         order = made(loader, memory_allocate((size_t)weights->rows, sizeof *order, loader->error));
@@ -208,7 +237,7 @@ static const Matrix *create_matrix(Loader *loader, Role role, const Weights *wei
     return matrix;
 }
 
-const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
+const Matrix *load_matrix(Loader *loader, const TensorRole *role, int rows, int columns) {
     Name name = loader_name(loader, role);
     if (!loader_take(loader, name.text, (Shape){2, {rows, columns}})) {
         return NULL;
@@ -221,7 +250,7 @@ const Matrix *load_matrix(Loader *loader, Role role, int rows, int columns) {
 }
 
 // Published drafts leave ".weight" off these.
-Weights load_host_matrix(Loader *loader, Role role, int rows, int columns) {
+Weights load_host_matrix(Loader *loader, const TensorRole *role, int rows, int columns) {
     Name name = find(loader, role) ? loader_name(loader, role) : name_with(loader, role, "");
     const Weights *weights =
         loader_take(loader, name.text, (Shape){2, {rows, columns}})
@@ -275,38 +304,21 @@ static const Vector *create_vector(Loader *loader, const char *name, const float
     return made(loader, loader->backend->ops->create_vector(loader->backend, values, length, loader->error));
 }
 
-static float plain_value(const Loader *loader, Role role, float stored) {
-    switch (role) {
-    case ROLE_FINAL_NORM:
-    case ROLE_MIXER_NORM:
-    case ROLE_QUERY_NORM:
-    case ROLE_KEY_NORM:
-    case ROLE_FEED_FORWARD_NORM:
-    case ROLE_POST_MIXER_NORM:
-    case ROLE_PRE_FEED_FORWARD_NORM:
-    case ROLE_POST_FEED_FORWARD_NORM:
-    case ROLE_MTP_EMBEDDING_NORM:
-    case ROLE_MTP_HIDDEN_NORM:
-    case ROLE_MTP_FINAL_NORM:
-    case ROLE_HEAD_STREAMS_NORM:
-    case ROLE_MIXER_STREAMS_NORM:
-    case ROLE_FEED_FORWARD_STREAMS_NORM:
-    case ROLE_INDEX_QUERY_NORM:
-    case ROLE_INDEX_KEY_NORM:
-    case ROLE_NGRAM_KEY_NORM:
-    case ROLE_NGRAM_STREAM_NORM:
-    case ROLE_NGRAM_TAPS_NORM:
+static float plain_value(const Loader *loader, const TensorRole *role, float stored) {
+    switch (role->values) {
+    case VALUES_CENTRED:
         return loader->quirks.centred_norms ? 1 + stored : stored;
-    case ROLE_GEMMA_ROUTER_NORM:
+    case VALUES_WIDENED:
         return stored / sqrtf((float)loader->config->hidden_size);
-    case ROLE_DELTA_DECAY_RATE:
+    case VALUES_LOG_RATE:
         return loader->gguf ? stored : -expf(stored);
     default:
         return stored;
     }
 }
 
-static const Vector *load_floats(Loader *loader, Role role, const char *name, Shape shape, int length) {
+static const Vector *load_floats(Loader *loader, const TensorRole *role, const char *name, Shape shape,
+                                 int length) {
     float *stored = read_floats(loader, name, shape);
     float *values =
         stored ? made(loader, memory_allocate((size_t)length, sizeof *values, loader->error)) : NULL;
@@ -323,16 +335,17 @@ static const Vector *load_floats(Loader *loader, Role role, const char *name, Sh
     return vector;
 }
 
-const Vector *load_vector(Loader *loader, Role role, int length) {
+const Vector *load_vector(Loader *loader, const TensorRole *role, int length) {
     return load_floats(loader, role, loader_name(loader, role).text, (Shape){1, {length}}, length);
 }
 
-const Vector *load_taps(Loader *loader, Role role, int channels) {
+const Vector *load_taps(Loader *loader, const TensorRole *role, int channels) {
     Name name = loader_name(loader, role);
     return load_floats(loader, role, name.text, (Shape){2, {channels, DELTA_TAPS}}, channels * DELTA_TAPS);
 }
 
-void load_planes(Loader *loader, Role role, int count, int rows, int columns, const Vector **planes) {
+void load_planes(Loader *loader, const TensorRole *role, int count, int rows, int columns,
+                 const Vector **planes) {
     Name name = loader_name(loader, role);
     float *values = read_floats(loader, name.text, (Shape){3, {count, rows, columns}});
     for (int plane = 0; values && plane < count; plane++) {
@@ -342,7 +355,7 @@ void load_planes(Loader *loader, Role role, int count, int rows, int columns, co
     free(values);
 }
 
-Norm load_norm(Loader *loader, Role role, int length) {
+Norm load_norm(Loader *loader, const TensorRole *role, int length) {
     return (Norm){load_vector(loader, role, length), loader->config->epsilon};
 }
 
@@ -357,7 +370,7 @@ Norm load_weightless_norm(Loader *loader, int length) {
     return norm;
 }
 
-float load_number(Loader *loader, Role role) {
+float load_number(Loader *loader, const TensorRole *role) {
     Name name = loader_name(loader, role);
     float *stored = read_floats(loader, name.text, (Shape){1, {1}});
     float value = stored && check_finite(loader, name.text, stored, 1) ? *stored : 0;
@@ -365,7 +378,7 @@ float load_number(Loader *loader, Role role) {
     return value;
 }
 
-Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_bias) {
+Linear load_linear(Loader *loader, const TensorRole *role, int rows, int columns, bool needs_bias) {
     Linear linear = {.matrix = load_matrix(loader, role, rows, columns)};
     Name bias = name_with(loader, role, ".bias");
     if (needs_bias || checkpoint_find(loader->checkpoint, bias.text)) {
@@ -375,7 +388,7 @@ Linear load_linear(Loader *loader, Role role, int rows, int columns, bool needs_
 }
 
 Rope load_plain_rope(Loader *loader, const Rotary *rotary) {
-    Name name = loader_name(loader, ROLE_ROTARY_DIVISORS); // nothing else can make a frequency infinite
+    Name name = loader_name(loader, &ROLE_ROTARY_DIVISORS); // nothing else can make a frequency infinite
     Rope rope = {.magnitude = rotary->magnitude};
     rope.frequencies = create_vector(loader, name.text, rotary->frequencies, rotary->pairs);
     rope.axes = create_vector(loader, name.text, rotary->axes, rotary->pairs);
@@ -386,9 +399,9 @@ Rope load_plain_rope(Loader *loader, const Rotary *rotary) {
 // tensor. There a huge divisor stands for a pair that does not turn.
 Rope load_rope(Loader *loader) {
     Rotary rotary = loader->config->rotary;
-    if (find(loader, ROLE_ROTARY_DIVISORS)) {
+    if (find(loader, &ROLE_ROTARY_DIVISORS)) {
         float *divisors =
-            read_floats(loader, loader_name(loader, ROLE_ROTARY_DIVISORS).text, (Shape){1, {rotary.pairs}});
+            read_floats(loader, loader_name(loader, &ROLE_ROTARY_DIVISORS).text, (Shape){1, {rotary.pairs}});
         for (int pair = 0; divisors && pair < rotary.pairs; pair++) {
             rotary.frequencies[pair] = divisors[pair] > 1e20F ? 0 : rotary.frequencies[pair] / divisors[pair];
         }

@@ -12,15 +12,7 @@ typedef struct Shape {
     int sizes[TENSOR_MAX_RANK];
 } Shape;
 
-typedef struct RoleNames {
-    const char *safetensors; // NULL if the format has no such tensor
-    const char *gguf;
-    bool bare; // no ".weight" follows
-} RoleNames;
-
-extern const RoleNames ROLE_NAMES[ROLE_COUNT];
-
-Name loader_name(const Loader *loader, Role role);
+Name loader_name(const Loader *loader, const TensorRole *role);
 
 // The name of a tensor of the present layer.
 Name loader_layer_name(const Loader *loader, const char *stem, const char *suffix);
@@ -32,13 +24,9 @@ const Tensor *loader_take(Loader *loader, const char *name, Shape shape);
 Matrix *loader_place(Loader *loader, const Weights *weights, const int32_t *row_order);
 
 // The basis that the file declares for a matrix. It has no signs if there is none, or no back end.
-Rotation loader_rotation(Loader *loader, Role role, int columns);
+Rotation loader_rotation(Loader *loader, const TensorRole *role, int columns);
 // Fails if the file declares one for this tensor.
 void loader_refuse_rotation(Loader *loader, const char *name);
-
-// Whether the norms are stored less 1, by their values. Without a back end this reads none, and means
-// nothing.
-bool loader_norms_look_centred(Loader loader);
 
 // Passes on what a fallible call made, and notes if that is nothing.
 static inline void *made(Loader *loader, void *object) {

@@ -138,11 +138,11 @@ static void regroup_heads(Loader *loader, Rotation *rotation) {
     }
 }
 
-Rotation loader_rotation(Loader *loader, Role role, int columns) {
+Rotation loader_rotation(Loader *loader, const TensorRole *role, int columns) {
     Name name = loader_name(loader, role);
-    bool rotated = is_rotated(loader, name.text, role == ROLE_EMBEDDING || role == ROLE_OWN_EMBEDDING);
-    if ((role == ROLE_UP || role == ROLE_SHARED_UP) &&
-        rotated != is_rotated(loader, loader_name(loader, role - 1).text, false) && !loader->failed) {
+    bool rotated = is_rotated(loader, name.text, role->is_table);
+    if (role->gate && rotated != is_rotated(loader, loader_name(loader, role->gate).text, false) &&
+        !loader->failed) {
         error_write(loader->error, ERROR_UNSUPPORTED, "only one of the tensor %s and its gate is rotated",
                     name.text);
         loader->failed = true;
@@ -151,7 +151,7 @@ Rotation loader_rotation(Loader *loader, Role role, int columns) {
         return (Rotation){0};
     }
     Rotation rotation = find_rotation(loader, columns);
-    if (role == ROLE_DELTA_OUTPUT) {
+    if (role == &ROLE_DELTA_OUTPUT) {
         regroup_heads(loader, &rotation);
     }
     return rotation;

@@ -18,7 +18,7 @@ struct Model {
     ModelDescription description;
 
     const Matrix *embedding;
-    void *layers; // owned; of the family's own type
+    void *memory; // owned; of the family's own type
     Norm final_norm;
     const Matrix *head;
 
@@ -34,10 +34,8 @@ struct Model {
 
 // ---- Describing and loading ----
 
-static const Family *const FAMILIES[] = {
-    &FAMILY_QWEN3_5,    &FAMILY_QWEN3_5_MOE, &FAMILY_QWEN4_EXP, &FAMILY_QWEN3,  &FAMILY_QWEN3_MOE,
-    &FAMILY_QWEN3_OMNI, &FAMILY_QWEN2,       &FAMILY_LLAMA,     &FAMILY_GEMMA4, &FAMILY_GEMMA3,
-};
+#define LIST_FAMILY(name) &FAMILY_##name,
+static const Family *const FAMILIES[] = {EACH_FAMILY(LIST_FAMILY)};
 
 static bool is_model_type(const char *type, const char *name) {
     return name && text_starts_with(type, name) &&
@@ -76,18 +74,21 @@ static bool configure(Model *model, const Checkpoint *checkpoint, Error *error) 
     if (!model->family) {
         return refuse_family(settings.family, error);
     }
-    model->family->configure(&settings, &model->config);
+    model->memory = memory_allocate(1, model->family->memory_size, error);
+    if (!model->memory) {
+        return false;
+    }
+    model->family->configure(&settings, &model->config, model->memory);
     if (settings.failed) {
         return false;
     }
 
     Loader files = loader_open(checkpoint, &model->config, model->family->quirks, NULL, error);
-    model->head_is_tied = settings.head_may_be_tied && loader_row_count(&files, ROLE_HEAD) == 0;
+    model->head_is_tied = settings.head_may_be_tied && loader_row_count(&files, &ROLE_HEAD) == 0;
     if (model->config.vocabulary == 0) {
-        model->config.vocabulary = min_int(loader_row_count(&files, ROLE_EMBEDDING), MAX_VOCABULARY);
+        model->config.vocabulary = min_int(loader_row_count(&files, &ROLE_EMBEDDING), MAX_VOCABULARY);
     }
-    model->layers = memory_allocate(1, model->family->layers_size, error);
-    return model->layers != NULL;
+    return true;
 }
 
 static void describe(Model *model, const Loader *loader) {
@@ -97,7 +98,7 @@ static void describe(Model *model, const Loader *loader) {
         .vocabulary = config->vocabulary,
         .hidden_size = config->hidden_size,
         .trained_context = config->rotary.context,
-        .stretches = !config->rotary.is_scaled && loader_row_count(loader, ROLE_ROTARY_DIVISORS) == 0,
+        .stretches = !config->rotary.is_scaled && loader_row_count(loader, &ROLE_ROTARY_DIVISORS) == 0,
         .parameter_count = loader->parameter_count,
         .weight_size = loader->weight_size,
         .experts = config->experts,
@@ -117,12 +118,12 @@ static bool load_tensors(Model *model, const Checkpoint *checkpoint, Backend *ba
         model->failures = memory_allocate((size_t)backend->options.limits.runs, sizeof(Error), error);
         loader.failed = !model->failures;
     }
-    model->embedding = load_matrix(&loader, ROLE_EMBEDDING, config->vocabulary, config->hidden_size);
-    model->family->load(&loader, model->layers);
-    model->final_norm = block_norm_load(&loader, ROLE_FINAL_NORM);
+    model->embedding = load_matrix(&loader, &ROLE_EMBEDDING, config->vocabulary, config->hidden_size);
+    model->family->load(&loader, model->memory);
+    model->final_norm = block_norm_load(&loader, &ROLE_FINAL_NORM);
     model->head = model->head_is_tied || model->is_body
                       ? model->embedding
-                      : load_matrix(&loader, ROLE_HEAD, config->vocabulary, config->hidden_size);
+                      : load_matrix(&loader, &ROLE_HEAD, config->vocabulary, config->hidden_size);
     model->stream = stream_load(&loader);
     model->stream.sides = &model->sides;
     model->logits = model->is_body ? NULL : load_rows(&loader, ROWS_OUTPUTS, config->vocabulary);
@@ -182,12 +183,12 @@ void model_free(Model *model) {
     if (model) {
         streaming_free(&model->streaming);
         free(model->failures);
-        if (model->layers && model->family->release) {
-            model->family->release(model->layers);
+        if (model->memory && model->family->release) {
+            model->family->release(model->memory);
         }
         cold_pages_free(model->sides.cold);
         free(model->sides.tokens);
-        free(model->layers);
+        free(model->memory);
         free(model);
     }
 }
@@ -276,7 +277,7 @@ static void show_layer(const Model *model, int layer) {
     const Stream *stream = &model->stream;
     const Rider *rider = &model->rider;
     if (rider->listens && rider->listens(rider->context, layer)) {
-        const Rows *shown = model->family->show ? model->family->show(model->layers, stream) : stream->hidden;
+        const Rows *shown = model->family->show ? model->family->show(model->memory, stream) : stream->hidden;
         rider->after_layer(rider->context, layer, shown);
     }
 }
@@ -292,14 +293,14 @@ static bool run_step(Model *model, const Step *step, int32_t *tokens, Error *err
     backend->ops->begin(backend, step);
     backend->ops->embed(backend, model->embedding, stream->hidden);
     if (model->family->begin) {
-        model->family->begin(model->layers, stream);
+        model->family->begin(model->memory, stream);
     }
     for (int layer = 0; layer < model->config.layer_count; layer++) {
-        model->family->run_layer(model->layers, layer, stream, model->stores[layer]);
+        model->family->run_layer(model->memory, layer, stream, model->stores[layer]);
         show_layer(model, layer);
     }
     if (model->family->end) {
-        model->family->end(model->layers, stream);
+        model->family->end(model->memory, stream);
     }
     if (model->is_body) {
         TransformOp last = transform_of(stream->hidden, stream->hidden);
@@ -360,7 +361,7 @@ bool model_replay(Model *model, Run run, Error *error) {
     backend->ops->begin(backend, &step);
     for (int layer = 0; layer < model->config.layer_count; layer++) {
         if (model->config.layers[layer].kind == STORE_STATES) {
-            model->family->replay_layer(model->layers, layer, &model->stream, model->stores[layer]);
+            model->family->replay_layer(model->memory, layer, &model->stream, model->stores[layer]);
         }
     }
     return backend->ops->finish(backend, NULL, error);

@@ -136,6 +136,14 @@ bool mtp_is_alone(const Checkpoint *checkpoint, const ModelDescription *model) {
            checkpoint_find(checkpoint, "blk.0.attn_norm.weight") == NULL;
 }
 
+static const TensorRole ROLE_MTP_EMBEDDING_NORM = {"pre_fc_norm_embedding", .gguf = "nextn.enorm",
+                                                   .outside_layers = true, .values = VALUES_CENTRED};
+static const TensorRole ROLE_MTP_HIDDEN_NORM = {"pre_fc_norm_hidden", .gguf = "nextn.hnorm",
+                                                .outside_layers = true, .values = VALUES_CENTRED};
+static const TensorRole ROLE_MTP_JOIN = {"fc", .gguf = "nextn.eh_proj", .outside_layers = true};
+static const TensorRole ROLE_MTP_FINAL_NORM = {"norm", .gguf = "nextn.shared_head_norm",
+                                               .outside_layers = true, .values = VALUES_CENTRED};
+
 // Without a back end this checks every tensor and takes none.
 static bool load_tensors(Mtp *head, const Checkpoint *checkpoint, Backend *backend, Error *error) {
     const Config *config = head->model.stream.config;
@@ -143,10 +151,10 @@ static bool load_tensors(Mtp *head, const Checkpoint *checkpoint, Backend *backe
     Prefix prefix = prefix_of(checkpoint, config->layer_count);
     Loader loader = loader_open(checkpoint, config, head->model.quirks, backend, error);
     loader.body_prefix = prefix.text;
-    head->embedding_norm = load_norm(&loader, ROLE_MTP_EMBEDDING_NORM, hidden);
-    head->hidden_norm = load_norm(&loader, ROLE_MTP_HIDDEN_NORM, hidden);
-    head->join = load_matrix(&loader, ROLE_MTP_JOIN, hidden, 2 * hidden);
-    head->final_norm = load_norm(&loader, ROLE_MTP_FINAL_NORM, hidden);
+    head->embedding_norm = load_norm(&loader, &ROLE_MTP_EMBEDDING_NORM, hidden);
+    head->hidden_norm = load_norm(&loader, &ROLE_MTP_HIDDEN_NORM, hidden);
+    head->join = load_matrix(&loader, &ROLE_MTP_JOIN, hidden, 2 * hidden);
+    head->final_norm = load_norm(&loader, &ROLE_MTP_FINAL_NORM, hidden);
     if (loader.gguf) {
         loader.body_prefix = "";
         loader.layer = config->layer_count;

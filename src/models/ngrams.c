@@ -27,12 +27,12 @@ static void slide(Window *window, const NgramConfig *config, int32_t token) {
 }
 
 // The first heads take the pair, and the others all three.
-static void hash(const Ngrams *ngrams, const NgramConfig *config, const Window *window, int64_t *numbers) {
+static void hash(const Ngrams *ngrams, const Window *window, int64_t *numbers) {
     const NgramHash *constants = &ngrams->hash;
     uint64_t mixed = (uint64_t)window->tokens[0] * (uint64_t)constants->multipliers[0];
     for (int back = 1, head = 0; back < NGRAM_TOKENS; back++) {
         mixed ^= (uint64_t)window->tokens[back] * (uint64_t)constants->multipliers[back];
-        for (; head < back * config->heads / (NGRAM_TOKENS - 1); head++) {
+        for (; head < back * ngrams->config.heads / (NGRAM_TOKENS - 1); head++) {
             numbers[head] = constants->offsets[head] + (int64_t)(mixed % (uint64_t)constants->sizes[head]);
         }
     }
@@ -46,8 +46,8 @@ static int32_t row_token(const Step *step, const NgramConfig *config, int row) {
 }
 
 // The window of the token before the run's `row`. The step has its own tokens, and the slot earlier ones.
-static Window window_before(const Stream *stream, const Run *run, int first_row, int row) {
-    const NgramConfig *config = &stream->config->flash.ngrams;
+static Window window_before(const NgramConfig *config, const Stream *stream, const Run *run, int first_row,
+                            int row) {
     Window window = {{config->end_token}};
     for (int source = max_int(row - EARLIER_TOKENS, -run->history); source < row; source++) {
         slide(&window, config,
@@ -58,14 +58,14 @@ static Window window_before(const Stream *stream, const Run *run, int first_row,
 }
 
 void ngrams_look_up(const Ngrams *ngrams, const Stream *stream) {
-    const NgramConfig *config = &stream->config->flash.ngrams;
+    const NgramConfig *config = &ngrams->config;
     const Step *step = stream->step;
     int first_row = 0;
     for (const Run *run = step->runs; run < step->runs + step->run_count; first_row += run++->row_count) {
-        Window window = window_before(stream, run, first_row, 0);
+        Window window = window_before(config, stream, run, first_row, 0);
         for (int row = first_row; row < first_row + run->row_count; row++) {
             slide(&window, config, row_token(step, config, row));
-            hash(ngrams, config, &window, ngrams->numbers + (size_t)row * (size_t)config->heads);
+            hash(ngrams, &window, ngrams->numbers + (size_t)row * (size_t)config->heads);
         }
         KeptRows kept = recent_rows_to_keep(run, EARLIER_TOKENS);
         for (int row = kept.first; row < kept.end; row++) {
@@ -80,12 +80,12 @@ void ngrams_look_up(const Ngrams *ngrams, const Stream *stream) {
 
 // The disk reads a prompt's next piece while the model works on this one.
 static void read_ahead(const Ngrams *ngrams, const Stream *stream, const Run *run, int first_row) {
-    const NgramConfig *config = &stream->config->flash.ngrams;
+    const NgramConfig *config = &ngrams->config;
     int count = min_int(run->upcoming_count, run->row_count);
-    Window window = window_before(stream, run, first_row, run->row_count);
+    Window window = window_before(config, stream, run, first_row, run->row_count);
     for (int row = 0; row < count; row++) {
         slide(&window, config, run->upcoming[row] >= 0 ? run->upcoming[row] : config->picture_token);
-        hash(ngrams, config, &window, ngrams->numbers + (size_t)row * (size_t)config->heads);
+        hash(ngrams, &window, ngrams->numbers + (size_t)row * (size_t)config->heads);
     }
     if (count > 0) {
         row_reader_expect(ngrams->table.reader, ngrams->numbers, count * config->heads);
@@ -95,7 +95,7 @@ static void read_ahead(const Ngrams *ngrams, const Stream *stream, const Run *ru
 // A run whose rows cannot be read goes on with zeros, and has its failure noted.
 static void fetch(const Ngrams *ngrams, const Stream *stream) {
     const Step *step = stream->step;
-    int heads = stream->config->flash.ngrams.heads;
+    int heads = ngrams->config.heads;
     for (int run = 0, row = 0; run < step->run_count; row += step->runs[run++].row_count) {
         row_reader_read(ngrams->table.reader, ngrams->numbers + (size_t)row * (size_t)heads,
                         step->runs[run].row_count * heads,
@@ -120,7 +120,7 @@ void ngrams_imprint(const Ngrams *ngrams, const Stream *stream, Rows *streams, R
         .stream_norm = ngrams->stream_norm,
         .convolution_norm = ngrams->convolution_norm,
         .taps = ngrams->taps,
-        .recent = stream->sides->recent[stream->config->flash.ngrams.layer],
+        .recent = stream->sides->recent[ngrams->config.layer],
         .streams = streams,
     };
     fetch(ngrams, stream);
@@ -131,22 +131,31 @@ void ngrams_imprint(const Ngrams *ngrams, const Stream *stream, Rows *streams, R
 
 // ---- Loading ----
 
-Ngrams ngrams_load(Loader *loader) {
-    const NgramConfig *config = &loader->config->flash.ngrams;
+static const TensorRole ROLE_NGRAM_KEY = {"ple.key_proj", .gguf = "ple_key"};
+static const TensorRole ROLE_NGRAM_VALUE = {"ple.value_proj", .gguf = "ple_value"};
+static const TensorRole ROLE_NGRAM_KEY_NORM = {"ple.norm_key", .gguf = "ple_norm_key",
+                                               .values = VALUES_CENTRED};
+static const TensorRole ROLE_NGRAM_STREAM_NORM = {"ple.norm_query", .gguf = "ple_norm_query",
+                                                  .values = VALUES_CENTRED};
+static const TensorRole ROLE_NGRAM_TAPS_NORM = {"ple.norm_conv", .gguf = "ple_norm_conv",
+                                                .values = VALUES_CENTRED};
+static const TensorRole ROLE_NGRAM_TAPS = {"ple.conv1d", .gguf = "ple_conv1d"};
+
+Ngrams ngrams_load(Loader *loader, NgramConfig config) {
     int hidden = loader->config->hidden_size;
-    int width = config->heads * config->row_size;
-    Ngrams ngrams = {.table = load_ngram_table(loader)};
-    ngrams.hash = load_ngram_hash(loader, ngrams.table.row_count);
-    ngrams.key = load_matrix(loader, ROLE_NGRAM_KEY, STREAM_COUNT * hidden, width);
-    ngrams.value = load_matrix(loader, ROLE_NGRAM_VALUE, hidden, width);
-    ngrams.key_norm = load_norm(loader, ROLE_NGRAM_KEY_NORM, STREAM_COUNT * hidden);
-    ngrams.stream_norm = load_norm(loader, ROLE_NGRAM_STREAM_NORM, STREAM_COUNT * hidden);
-    ngrams.convolution_norm = load_norm(loader, ROLE_NGRAM_TAPS_NORM, STREAM_COUNT * hidden);
-    ngrams.taps = load_taps(loader, ROLE_NGRAM_TAPS, STREAM_COUNT * hidden);
+    int width = config.heads * config.row_size;
+    Ngrams ngrams = {.config = config, .table = load_ngram_table(loader, config.row_size)};
+    ngrams.hash = load_ngram_hash(loader, config.heads, ngrams.table.row_count);
+    ngrams.key = load_matrix(loader, &ROLE_NGRAM_KEY, STREAM_COUNT * hidden, width);
+    ngrams.value = load_matrix(loader, &ROLE_NGRAM_VALUE, hidden, width);
+    ngrams.key_norm = load_norm(loader, &ROLE_NGRAM_KEY_NORM, STREAM_COUNT * hidden);
+    ngrams.stream_norm = load_norm(loader, &ROLE_NGRAM_STREAM_NORM, STREAM_COUNT * hidden);
+    ngrams.convolution_norm = load_norm(loader, &ROLE_NGRAM_TAPS_NORM, STREAM_COUNT * hidden);
+    ngrams.taps = load_taps(loader, &ROLE_NGRAM_TAPS, STREAM_COUNT * hidden);
     ngrams.entries = load_rows(loader, ROWS_VALUES, width);
     if (ngrams.entries) {
         size_t rows = (size_t)loader->backend->options.limits.rows;
-        ngrams.numbers = memory_allocate(rows * (size_t)config->heads, sizeof(int64_t), loader->error);
+        ngrams.numbers = memory_allocate(rows * (size_t)config.heads, sizeof(int64_t), loader->error);
         ngrams.fetched = memory_allocate(rows * (size_t)width, sizeof(float), loader->error);
         loader->failed = !ngrams.numbers || !ngrams.fetched;
     }
@@ -199,21 +208,21 @@ static int read_row_size(Settings *settings, int heads, int hidden_size) {
     return config_check_width(settings, key, width) / heads;
 }
 
-void ngrams_configure(Settings *settings, Config *config) {
-    NgramConfig *ngrams = &config->flash.ngrams;
-    ngrams->layer = read_layer(settings, config);
-    if (ngrams->layer < 0) {
-        return;
+NgramConfig ngrams_configure(Settings *settings, Config *config) {
+    NgramConfig ngrams = {.layer = read_layer(settings, config)};
+    if (ngrams.layer < 0) {
+        return ngrams;
     }
     config_require(settings, KEY("ngram_size", "ple.ngram_size"), NGRAM_TOKENS);
     config_require(settings, KEY("ple_conv_kernel_size", "ple.conv_kernel"), IMPRINT_TAPS);
     Key heads = KEY("heads_per_ngram", "ple.heads_per_ngram");
-    ngrams->heads =
+    ngrams.heads =
         EARLIER_TOKENS * settings_integer_or(settings, heads, 8, 1, MOST_NGRAM_HEADS / EARLIER_TOKENS);
-    ngrams->row_size = read_row_size(settings, ngrams->heads, config->hidden_size);
-    ngrams->end_token = read_end_token(settings);
-    ngrams->picture_token = settings_integer_or(settings, KEY("image_token_id", "ple.image_token_id"),
-                                                ngrams->end_token, 0, MAX_VOCABULARY);
-    config->layers[ngrams->layer].recent_width = STREAM_COUNT * config->hidden_size;
-    config->layers[ngrams->layer].keeps_tokens = true;
+    ngrams.row_size = read_row_size(settings, ngrams.heads, config->hidden_size);
+    ngrams.end_token = read_end_token(settings);
+    ngrams.picture_token = settings_integer_or(settings, KEY("image_token_id", "ple.image_token_id"),
+                                               ngrams.end_token, 0, MAX_VOCABULARY);
+    config->layers[ngrams.layer].recent_width = STREAM_COUNT * config->hidden_size;
+    config->layers[ngrams.layer].keeps_tokens = true;
+    return ngrams;
 }

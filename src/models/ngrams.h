@@ -4,7 +4,16 @@
 
 #include "models/blocks.h"
 
+typedef struct NgramConfig {
+    int layer;    // before which the table is read; -1 if there is none
+    int heads;    // each token takes a row for each
+    int row_size; // of the table
+    int end_token;
+    int picture_token; // stands for a row that brings its embedding
+} NgramConfig;
+
 typedef struct Ngrams {
+    NgramConfig config;
     DiskTable table;
     NgramHash hash;
     const Matrix *key;
@@ -18,11 +27,11 @@ typedef struct Ngrams {
     float *fetched;   // owned: [row of the step][entries' width]
 } Ngrams;
 
-// Fills in config->flash.ngrams, and what its layer remembers.
-void ngrams_configure(Settings *settings, Config *config);
+// Also notes in `config` what the layer remembers.
+NgramConfig ngrams_configure(Settings *settings, Config *config);
 
 // Of the loader's layer. The caller frees the result, even after a failure.
-Ngrams ngrams_load(Loader *loader);
+Ngrams ngrams_load(Loader *loader, NgramConfig config);
 void ngrams_free(Ngrams *ngrams);
 
 // Finds the rows of the step that was begun, and has the disk start on them.

@@ -60,12 +60,14 @@ static void require_silu_gate(Settings *settings) {
     config_require_silu(settings, KEY("output_gate_type", NULL));
 }
 
-static void configure_dense(Settings *settings, Config *config) {
+static void configure_dense(Settings *settings, Config *config, void *memory) {
+    (void)memory;
     hybrid_configure_dense(settings, config);
     require_silu_gate(settings);
 }
 
-static void configure_mixture(Settings *settings, Config *config) {
+static void configure_mixture(Settings *settings, Config *config, void *memory) {
+    (void)memory;
     hybrid_configure_mixture(settings, config);
     require_silu_gate(settings);
 }
@@ -74,7 +76,7 @@ const Family FAMILY_QWEN3_5 = {
     .name = "qwen3_5",
     .architecture = "qwen35",
     .quirks = {.centred_norms = true, .post_attention_norm = true},
-    .layers_size = sizeof(Hybrid),
+    .memory_size = sizeof(Hybrid),
     .configure = configure_dense,
     .load = load,
     .run_layer = run_layer,
@@ -85,7 +87,7 @@ const Family FAMILY_QWEN3_5_MOE = {
     .name = "qwen3_5_moe",
     .architecture = "qwen35moe",
     .quirks = {.centred_norms = true, .post_attention_norm = true},
-    .layers_size = sizeof(Hybrid),
+    .memory_size = sizeof(Hybrid),
     .configure = configure_mixture,
     .load = load,
     .run_layer = run_layer,

@@ -7,8 +7,9 @@ typedef struct Thinker {
     FeedForward experts[MODEL_MAX_LAYERS];
 } Thinker;
 
-static void configure(Settings *settings, Config *config) {
-    FAMILY_QWEN3_MOE.configure(settings, config);
+static void configure(Settings *settings, Config *config, void *memory) {
+    (void)memory;
+    FAMILY_QWEN3_MOE.configure(settings, config, NULL);
     int sections[POSITION_AXES] = {24, 20, 20};
     settings_integers(settings, KEY("mrope_section", NULL), ROTARY_MAX_PAIRS, sections, POSITION_AXES);
     rotary_interleave_axes(&config->rotary, sections);
@@ -43,7 +44,7 @@ static void run_layer(const void *memory, int index, const Stream *stream, Store
 
 const Family FAMILY_QWEN3_OMNI = {
     .name = "qwen3_omni_moe",
-    .layers_size = sizeof(Thinker),
+    .memory_size = sizeof(Thinker),
     .configure = configure,
     .load = load,
     .begin = begin,

@@ -42,6 +42,7 @@ typedef struct Layer {
 } Layer;
 
 typedef struct Flash {
+    int rank; // of the gates on the streams
     Rows *streams;
     Rows *normed;
     Rows *lowered;
@@ -114,7 +115,7 @@ static void select_blocks(const Flash *flash, const Stream *stream, int index) {
 
 static void begin(const void *memory, const Stream *stream) {
     const Flash *flash = memory;
-    if (stream->config->flash.ngrams.layer >= 0) {
+    if (flash->ngrams.config.layer >= 0) {
         ngrams_look_up(&flash->ngrams, stream);
     }
     spread(flash, stream, stream->hidden, NULL, &flash->layers[0].mixer_junction);
@@ -124,7 +125,7 @@ static void run_layer(const void *memory, int index, const Stream *stream, Store
     const Flash *flash = memory;
     const Config *config = stream->config;
     const Layer *layer = &flash->layers[index];
-    if (index == config->flash.ngrams.layer) {
+    if (index == flash->ngrams.config.layer) {
         ngrams_imprint(&flash->ngrams, stream, flash->streams, flash->gates, stream->values);
         spread(flash, stream, NULL, NULL, &layer->mixer_junction);
     }
@@ -161,15 +162,59 @@ static void replay_layer(const void *memory, int index, const Stream *stream, St
 
 // ---- Loading ----
 
-// The roles of down, up and the shares follow the norm's.
-static Junction junction_load(Loader *loader, Role norm) {
+typedef struct JunctionRoles {
+    TensorRole norm;
+    TensorRole down;
+    TensorRole up;
+    TensorRole shares;
+} JunctionRoles;
+
+static const JunctionRoles MIXER_JUNCTION = {
+    .norm = {"attn_hyper_connection.hc_norm", .gguf = "hc_attn_norm", .values = VALUES_CENTRED},
+    .down = {"attn_hyper_connection.input_mix_weight_down", .gguf = "hc_attn_down"},
+    .up = {"attn_hyper_connection.input_mix_weight_up", .gguf = "hc_attn_up"},
+    .shares = {"attn_hyper_connection.block_inject_weight", .gguf = "hc_attn_inject"},
+};
+
+static const JunctionRoles FEED_FORWARD_JUNCTION = {
+    .norm = {"mlp_hyper_connection.hc_norm", .gguf = "hc_ffn_norm", .values = VALUES_CENTRED},
+    .down = {"mlp_hyper_connection.input_mix_weight_down", .gguf = "hc_ffn_down"},
+    .up = {"mlp_hyper_connection.input_mix_weight_up", .gguf = "hc_ffn_up"},
+    .shares = {"mlp_hyper_connection.block_inject_weight", .gguf = "hc_ffn_inject"},
+};
+
+static const JunctionRoles HEAD_JUNCTION = {
+    .norm = {"hyper_connection_mixer.hc_norm", .gguf = "output_hc_norm", .outside_layers = true,
+             .values = VALUES_CENTRED},
+    .down = {"hyper_connection_mixer.input_mix_weight_down", .gguf = "output_hc_down",
+             .outside_layers = true},
+    .up = {"hyper_connection_mixer.input_mix_weight_up", .gguf = "output_hc_up", .outside_layers = true},
+};
+
+static const TensorRole ROLE_INDEX_QUERY = {"self_attn.indexer.index_qk_proj", .gguf = "indexer.q_proj"};
+static const TensorRole ROLE_INDEX_KEY = {NULL, .gguf = "indexer.k_proj"};
+static const TensorRole ROLE_INDEX_QUERY_NORM = {"self_attn.indexer.q_layernorm", .gguf = "indexer.q_norm",
+                                                 .values = VALUES_CENTRED};
+static const TensorRole ROLE_INDEX_KEY_NORM = {"self_attn.indexer.k_layernorm", .gguf = "indexer.k_norm",
+                                               .values = VALUES_CENTRED};
+
+static const TensorRole *const TELLING_NORMS[] = {
+    &MIXER_JUNCTION.norm,
+    &FEED_FORWARD_JUNCTION.norm,
+    &ROLE_QUERY_NORM,
+    &ROLE_KEY_NORM,
+    &ROLE_INDEX_QUERY_NORM,
+    &ROLE_INDEX_KEY_NORM,
+    NULL,
+};
+
+static Junction junction_load(Loader *loader, const JunctionRoles *roles, int rank) {
     int width = STREAM_COUNT * loader->config->hidden_size;
-    int rank = loader->config->flash.rank;
-    Junction junction = {.norm = load_norm(loader, norm, width)};
-    junction.down = load_matrix(loader, norm + 1, rank, width);
-    junction.up = load_matrix(loader, norm + 2, width, rank);
+    Junction junction = {.norm = load_norm(loader, &roles->norm, width)};
+    junction.down = load_matrix(loader, &roles->down, rank, width);
+    junction.up = load_matrix(loader, &roles->up, width, rank);
     junction.shares =
-        norm == ROLE_HEAD_STREAMS_NORM ? NULL : load_matrix(loader, norm + 3, STREAM_COUNT, width);
+        roles == &HEAD_JUNCTION ? NULL : load_matrix(loader, &roles->shares, STREAM_COUNT, width);
     return junction;
 }
 
@@ -180,22 +225,22 @@ static int index_query_width(const Loader *loader) {
 
 static Indexer indexer_load(Loader *loader) {
     int hidden = loader->config->hidden_size;
-    Indexer indexer = {.query = load_matrix(loader, ROLE_INDEX_QUERY, index_query_width(loader), hidden)};
-    indexer.key = loader->gguf ? load_matrix(loader, ROLE_INDEX_KEY, INDEX_SIZE, hidden) : NULL;
-    indexer.query_norm = load_norm(loader, ROLE_INDEX_QUERY_NORM, INDEX_SIZE);
-    indexer.key_norm = load_norm(loader, ROLE_INDEX_KEY_NORM, INDEX_SIZE);
+    Indexer indexer = {.query = load_matrix(loader, &ROLE_INDEX_QUERY, index_query_width(loader), hidden)};
+    indexer.key = loader->gguf ? load_matrix(loader, &ROLE_INDEX_KEY, INDEX_SIZE, hidden) : NULL;
+    indexer.query_norm = load_norm(loader, &ROLE_INDEX_QUERY_NORM, INDEX_SIZE);
+    indexer.key_norm = load_norm(loader, &ROLE_INDEX_KEY_NORM, INDEX_SIZE);
     return indexer;
 }
 
-static Layer layer_load(Loader *loader) {
-    Layer layer = {.mixer_junction = junction_load(loader, ROLE_MIXER_STREAMS_NORM)};
+static Layer layer_load(Loader *loader, int rank) {
+    Layer layer = {.mixer_junction = junction_load(loader, &MIXER_JUNCTION, rank)};
     if (loader->config->layers[loader->layer].kind == STORE_STATES) {
         layer.delta_net = delta_net_load(loader);
     } else {
         layer.attention = attention_load(loader);
         layer.indexer = indexer_load(loader);
     }
-    layer.feed_forward_junction = junction_load(loader, ROLE_FEED_FORWARD_STREAMS_NORM);
+    layer.feed_forward_junction = junction_load(loader, &FEED_FORWARD_JUNCTION, rank);
     layer.feed_forward = feed_forward_load(loader);
     return layer;
 }
@@ -205,16 +250,16 @@ static void load(Loader *loader, void *memory) {
     const Config *config = loader->config;
     int width = STREAM_COUNT * config->hidden_size;
     for (loader->layer = 0; loader->layer < config->layer_count; loader->layer++) {
-        flash->layers[loader->layer] = layer_load(loader);
-        if (loader->layer == config->flash.ngrams.layer) {
-            flash->ngrams = ngrams_load(loader);
+        flash->layers[loader->layer] = layer_load(loader, flash->rank);
+        if (loader->layer == flash->ngrams.config.layer) {
+            flash->ngrams = ngrams_load(loader, flash->ngrams.config);
         }
     }
-    flash->head_junction = junction_load(loader, ROLE_HEAD_STREAMS_NORM);
+    flash->head_junction = junction_load(loader, &HEAD_JUNCTION, flash->rank);
     flash->streams = load_rows(loader, ROWS_VALUES, width);
     flash->normed = load_rows(loader, ROWS_OPERAND, width);
-    flash->lowered = load_rows(loader, ROWS_VALUES, config->flash.rank);
-    flash->opened = load_rows(loader, ROWS_OPERAND, config->flash.rank);
+    flash->lowered = load_rows(loader, ROWS_VALUES, flash->rank);
+    flash->opened = load_rows(loader, ROWS_OPERAND, flash->rank);
     flash->gates = load_rows(loader, ROWS_VALUES, width);
     flash->shares = load_rows(loader, ROWS_VALUES, STREAM_COUNT);
     flash->index_query = load_rows(loader, ROWS_VALUES, index_query_width(loader));
@@ -260,16 +305,17 @@ static void configure_sparse_attention(Settings *settings, Config *config) {
         settings_refuse(settings, budget, ERROR_INVALID, "is %d, and must be whole blocks of %d", tokens,
                         BLOCK_TOKENS);
     }
-    config->flash.budget = tokens / BLOCK_TOKENS;
+    config->block_budget = tokens / BLOCK_TOKENS;
     for (LayerMemory *layer = config->layers; layer < config->layers + config->layer_count; layer++) {
         if (layer->kind == STORE_PAGES) {
-            layer->budget = config->flash.budget;
+            layer->budget = config->block_budget;
             layer->recent_width = INDEX_RECENT_WIDTH;
         }
     }
 }
 
-static void configure(Settings *settings, Config *config) {
+static void configure(Settings *settings, Config *config, void *memory) {
+    Flash *flash = memory;
     hybrid_configure_mixture(settings, config);
     // GGUF does not say, and means the sigmoid.
     Key gate = KEY("output_gate_type", NULL);
@@ -284,16 +330,17 @@ static void configure(Settings *settings, Config *config) {
     }
     settings_integer(settings, KEY("hidden_size", "embedding_length"), 1, WIDEST_STREAM);
     config_require(settings, KEY("hc_count", "hyper_connection.count"), STREAM_COUNT);
-    config->flash.rank = config_read_width(settings, KEY("hc_lowrank", "hyper_connection.low_rank"));
+    config->several_streams = true;
+    flash->rank = config_read_width(settings, KEY("hc_lowrank", "hyper_connection.low_rank"));
     configure_sparse_attention(settings, config);
-    ngrams_configure(settings, config);
+    flash->ngrams.config = ngrams_configure(settings, config);
 }
 
 const Family FAMILY_QWEN4_EXP = {
     .name = "qwen4_exp",
     .architecture = "qwen4exp",
-    .quirks = {.centred_norms = true, .mlx_norms_vary = true},
-    .layers_size = sizeof(Flash),
+    .quirks = {.centred_norms = true, .telling_norms = TELLING_NORMS},
+    .memory_size = sizeof(Flash),
     .configure = configure,
     .load = load,
     .release = release,

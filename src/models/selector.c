@@ -4,12 +4,19 @@
 
 #include "models/dflash_config.h"
 
+static const TensorRole ROLE_PROJECTION = {"candidate_selector.hidden_projection", .gguf = "selector_hidden",
+                                           .outside_layers = true};
+static const TensorRole ROLE_PREDECESSORS = {"candidate_selector.predecessor_codebook",
+                                             .gguf = "selector_predecessor", .outside_layers = true};
+static const TensorRole ROLE_SUCCESSORS = {"candidate_selector.successor_codebook",
+                                           .gguf = "selector_successor", .outside_layers = true};
+
 Selector selector_load(Loader *loader, int rank) {
     const Config *config = loader->config;
     Selector selector = {.backend = loader->backend};
-    selector.projection = load_matrix(loader, ROLE_SELECTOR_PROJECTION, rank, config->hidden_size);
-    selector.predecessors = load_host_matrix(loader, ROLE_SELECTOR_PREDECESSORS, config->vocabulary, rank);
-    selector.successors = load_host_matrix(loader, ROLE_SELECTOR_SUCCESSORS, config->vocabulary, rank);
+    selector.projection = load_matrix(loader, &ROLE_PROJECTION, rank, config->hidden_size);
+    selector.predecessors = load_host_matrix(loader, &ROLE_PREDECESSORS, config->vocabulary, rank);
+    selector.successors = load_host_matrix(loader, &ROLE_SUCCESSORS, config->vocabulary, rank);
     selector.projected = load_rows(loader, ROWS_OUTPUTS, rank);
     selector.read = load_host_outputs(loader, selector.projected);
     return selector;

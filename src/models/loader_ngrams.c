@@ -1,5 +1,4 @@
-// What only Flash Next's files have: a table of n-grams with the constants of its hash, and norms whose
-// offset nothing but their values gives away.
+// Flash Next's table of n-grams, and the constants of its hash.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,9 +6,7 @@
 #include "base/numbers.h"
 #include "models/loader_internal.h"
 
-// ---- The table ----
-
-DiskTable load_ngram_table(Loader *loader) {
+DiskTable load_ngram_table(Loader *loader, int row_size) {
     // transformers' shards, MLX's, and no shards.
     static const char *const STEMS[] = {".shard_", ".shards.", ""};
     Name stem = {"per_layer_token_embd"};
@@ -21,7 +18,7 @@ DiskTable load_ngram_table(Loader *loader) {
             break;
         }
     }
-    return load_disk_table(loader, stem.text, ".weight", loader->config->flash.ngrams.row_size);
+    return load_disk_table(loader, stem.text, ".weight", row_size);
 }
 
 static bool read_listed(const Loader *loader, const char *key, int count, int64_t *values) {
@@ -56,8 +53,7 @@ static void load_constants(Loader *loader, const char *ending, const char *key, 
                                                       : read_stored(loader, ending, count, values));
 }
 
-NgramHash load_ngram_hash(Loader *loader, int64_t table_rows) {
-    int heads = loader->config->flash.ngrams.heads;
+NgramHash load_ngram_hash(Loader *loader, int heads, int64_t table_rows) {
     NgramHash hash = {0};
     load_constants(loader, "layer_multipliers", "qwen4exp.ple.layer_multipliers", NGRAM_TOKENS,
                    hash.multipliers);
@@ -73,35 +69,4 @@ NgramHash load_ngram_hash(Loader *loader, int64_t table_rows) {
         }
     }
     return hash;
-}
-
-// ---- Norms ----
-
-// Adds the mean of a norm's weights, if the file has it. What is wrong with one comes out when it is loaded.
-static void add_mean(const Loader *loader, Role role, double *sum, int *count) {
-    Name name = loader_name(loader, role);
-    const Tensor *tensor = checkpoint_find(loader->checkpoint, name.text);
-    int length = tensor && tensor->rank == 1 ? tensor->shape[0] : 0;
-    Error ignored;
-    float *values = length > 0 ? checkpoint_floats(loader->checkpoint, name.text, length, &ignored) : NULL;
-    for (int index = 0; values && index < length; index++) {
-        *sum += (double)values[index] / length;
-    }
-    *count += values != NULL;
-    free(values);
-}
-
-// The published model's norms average 1.2, and so 0.2 when they are stored less 1.
-bool loader_norms_look_centred(Loader loader) {
-    static const Role NORMS[] = {ROLE_MIXER_STREAMS_NORM, ROLE_FEED_FORWARD_STREAMS_NORM,
-                                 ROLE_QUERY_NORM,         ROLE_KEY_NORM,
-                                 ROLE_INDEX_QUERY_NORM,   ROLE_INDEX_KEY_NORM};
-    double sum = 0;
-    int count = 0;
-    for (loader.layer = 0; loader.backend && loader.layer < loader.config->layer_count; loader.layer++) {
-        for (size_t index = 0; index < COUNT_OF(NORMS); index++) {
-            add_mean(&loader, NORMS[index], &sum, &count);
-        }
-    }
-    return sum < 0.7 * count;
 }
