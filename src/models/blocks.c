@@ -70,6 +70,7 @@ Attention attention_load(Loader *loader) {
         attention.query_norm = load_norm(loader, &ROLE_QUERY_NORM, config->attention.head_size);
         attention.key_norm = load_norm(loader, &ROLE_KEY_NORM, config->attention.head_size);
     }
+    attention.score_scale = 1 / sqrtf((float)config->attention.head_size);
     attention.output =
         load_linear(loader, &ROLE_ATTENTION_OUTPUT, hidden, attended_width(config), config->output_bias);
     return attention;
@@ -96,7 +97,7 @@ void attention_run_part(const Attention *attention, const Stream *stream, Store 
         .query_norm = attention->query_norm,
         .key_norm = attention->key_norm,
         .rope = stream->rope,
-        .scale = 1 / sqrtf((float)config->attention.head_size),
+        .scale = attention->score_scale,
         .gated = config->attention_gate,
         .selection = stream->selection,
         .pages = pages,

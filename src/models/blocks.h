@@ -55,6 +55,7 @@ typedef struct Attention {
     Linear value;
     Norm query_norm;
     Norm key_norm;
+    float score_scale; // 1 / sqrt(head size), unless a family changes it
     Linear output;
 } Attention;
 

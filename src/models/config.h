@@ -29,7 +29,6 @@ typedef struct Config {
     bool head_norms; // each query and key head is normed
     bool attention_gate;
     bool needs_tokens; // no row may bring an embedding instead
-    float logit_cap;   // logits become cap * tanh(logit / cap)
     DeltaShape delta;
     bool sigmoid_delta_gate;
     bool several_streams; // make up the residual

@@ -24,10 +24,13 @@ typedef struct Family {
     const Rows *(*show)(const void *memory, const Stream *stream);
     // NULL, or what it does between the last layer and the final norm.
     void (*end)(const void *memory, const Stream *stream);
+    // NULL, or what it does between the head and the draw.
+    void (*adjust_logits)(const void *memory, const Stream *stream, Rows *logits);
     // Only the delta op of a recurrent layer. NULL in a family that has none.
     void (*replay_layer)(const void *memory, int index, const Stream *stream, Store *store);
 } Family;
 
+// Each is defined as FAMILY_ and this name.
 #define EACH_FAMILY(X)                                                                                       \
     X(QWEN3_5)                                                                                               \
     X(QWEN3_5_MOE)                                                                                           \

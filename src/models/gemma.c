@@ -11,6 +11,16 @@ void gemma_scale_embedding(const Stream *stream) {
     stream->backend->ops->transform(stream->backend, &scale);
 }
 
+void gemma_cap_logits(const GemmaConfig *own, const Stream *stream, Rows *logits) {
+    if (own->logit_cap > 0) {
+        TransformOp cap = transform_of(logits, logits);
+        cap.input_scale = 1 / own->logit_cap;
+        cap.activation = ACTIVATION_TANH;
+        cap.output_scale = own->logit_cap;
+        stream->backend->ops->transform(stream->backend, &cap);
+    }
+}
+
 void gemma_join(const GemmaRows *rows, const Stream *stream, Norm norm, float scale) {
     TransformOp join = transform_of(rows->branch, stream->hidden);
     join.norm = norm;
@@ -44,7 +54,7 @@ void gemma_attention_run(const GemmaAttention *attention, const GemmaRows *rows,
         .key_norm = block->key_norm,
         .value_norm = attention->value_norm,
         .rope = heads->rope,
-        .scale = attention->score_scale,
+        .scale = block->score_scale,
         .window = window,
         .ring_pages = ring_page_count(backend, window),
         .pages = pages,
@@ -100,7 +110,7 @@ GemmaAttention gemma_attention_load(Loader *loader, const GemmaConfig *own) {
     const LayerMemory *memory = &config->layers[loader->layer];
     int hidden = config->hidden_size;
     int width = memory->attention.heads * memory->attention.head_size;
-    Attention block = {.norm = load_norm(loader, &ROLE_MIXER_NORM, hidden)};
+    Attention block = {.norm = load_norm(loader, &ROLE_MIXER_NORM, hidden), .score_scale = own->score_scale};
     block.query = load_linear(loader, &ROLE_QUERY, width, hidden, config->attention_bias);
     block.query_norm = load_norm(loader, &ROLE_QUERY_NORM, memory->attention.head_size);
     if (memory->kind != STORE_BORROWED) {
@@ -110,7 +120,6 @@ GemmaAttention gemma_attention_load(Loader *loader, const GemmaConfig *own) {
     return (GemmaAttention){
         .memory = memory,
         .block = block,
-        .score_scale = own->score_scale,
         .post_norm = load_norm(loader, &ROLE_POST_MIXER_NORM, hidden),
     };
 }
@@ -173,7 +182,7 @@ static void read_windows(Settings *settings, Config *config) {
     }
 }
 
-void gemma_configure(Settings *settings, Config *config) {
+void gemma_configure(Settings *settings, Config *config, GemmaConfig *own) {
     settings->defaults = DEFAULTS;
     settings->head_may_be_tied = settings_flag_or(settings, KEY("tie_word_embeddings", NULL), true);
     refuse_other_arithmetic(settings);
@@ -181,7 +190,7 @@ void gemma_configure(Settings *settings, Config *config) {
     read_windows(settings, config);
     config->attention_bias = settings_flag_or(settings, KEY("attention_bias", NULL), false);
     Key cap = KEY("final_logit_softcapping", "final_logit_softcapping");
-    config->logit_cap = (float)settings_number_or(settings, cap, 0, 0, 1e6);
+    own->logit_cap = (float)settings_number_or(settings, cap, 0, 0, 1e6);
 }
 
 void gemma_set_heads(Settings *settings, AttentionShape local, AttentionShape global, Config *config,

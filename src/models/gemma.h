@@ -8,6 +8,7 @@ typedef struct GemmaConfig {
     AttentionShape local; // of the layers with a window
     Rotary local_rotary;
     float score_scale;
+    float logit_cap;         // 0 if there is none
     bool keys_may_be_values; // a layer without a window may lack a value matrix
 } GemmaConfig;
 
@@ -31,13 +32,15 @@ GemmaRows gemma_rows_load(Loader *loader, const GemmaConfig *own);
 // The embedding is the head too, and is stored at the size that the head needs.
 void gemma_scale_embedding(const Stream *stream);
 
+// logits = cap * tanh(logits / cap)
+void gemma_cap_logits(const GemmaConfig *own, const Stream *stream, Rows *logits);
+
 // hidden = scale * (hidden + norm(branch))
 void gemma_join(const GemmaRows *rows, const Stream *stream, Norm norm, float scale);
 
 typedef struct GemmaAttention {
     const LayerMemory *memory; // borrowed from the configuration
     Attention block;           // without a value matrix the keys serve; without either, another layer's do
-    float score_scale;
     Norm value_norm;
     Norm post_norm;
 } GemmaAttention;
@@ -62,7 +65,7 @@ void gemma_feed_forward_run(const GemmaFeedForward *feed_forward, const GemmaRow
 
 // Reads what both have, and gives each layer its kind and its window. The shapes of heads, the global rotary
 // settings and the width of the feed-forward block are left to the family.
-void gemma_configure(Settings *settings, Config *config);
+void gemma_configure(Settings *settings, Config *config, GemmaConfig *own);
 
 // Gives each layer the heads of its kind.
 void gemma_set_heads(Settings *settings, AttentionShape local, AttentionShape global, Config *config,

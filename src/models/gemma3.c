@@ -32,6 +32,11 @@ static void run_layer(const void *memory, int index, const Stream *stream, Store
     gemma_join(&gemma->rows, stream, layer->feed_forward.post_norm, 1);
 }
 
+static void adjust_logits(const void *memory, const Stream *stream, Rows *logits) {
+    const Gemma3 *gemma = memory;
+    gemma_cap_logits(&gemma->config, stream, logits);
+}
+
 static void load(Loader *loader, void *memory) {
     Gemma3 *gemma = memory;
     for (loader->layer = 0; loader->layer < loader->config->layer_count; loader->layer++) {
@@ -55,7 +60,7 @@ static float read_score_scale(Settings *settings, const Config *config) {
 
 static void configure(Settings *settings, Config *config, void *memory) {
     Gemma3 *gemma = memory;
-    gemma_configure(settings, config);
+    gemma_configure(settings, config, &gemma->config);
     Key both_ways = KEY("use_bidirectional_attention", NULL);
     if (settings_flag_or(settings, both_ways, false)) {
         settings_refuse(settings, both_ways, ERROR_UNSUPPORTED,
@@ -77,4 +82,5 @@ const Family FAMILY_GEMMA3 = {
     .load = load,
     .begin = begin,
     .run_layer = run_layer,
+    .adjust_logits = adjust_logits,
 };

@@ -157,6 +157,11 @@ static void run_layer(const void *memory, int index, const Stream *stream, Store
     }
 }
 
+static void adjust_logits(const void *memory, const Stream *stream, Rows *logits) {
+    const Gemma4 *gemma = memory;
+    gemma_cap_logits(&gemma->config, stream, logits);
+}
+
 // ---- Loading ----
 
 static const TensorRole ROLE_GEMMA_ROUTER_NORM = {"router.scale", .gguf = "ffn_gate_inp.scale", .bare = true,
@@ -319,7 +324,7 @@ static void read_widths(Settings *settings, Config *config, Gemma4 *gemma) {
 
 static void configure(Settings *settings, Config *config, void *memory) {
     Gemma4 *gemma = memory;
-    gemma_configure(settings, config);
+    gemma_configure(settings, config, &gemma->config);
     Key both_ways = KEY("use_bidirectional_attention", NULL);
     if (strcmp(settings_text_or(settings, both_ways, "vision"), "vision") != 0) {
         settings_refuse(settings, both_ways, ERROR_UNSUPPORTED,
@@ -355,4 +360,5 @@ const Family FAMILY_GEMMA4 = {
     .load = load,
     .begin = begin,
     .run_layer = run_layer,
+    .adjust_logits = adjust_logits,
 };

@@ -38,6 +38,7 @@ static void configure_attention(Settings *settings, Config *config) {
     config->output_bias = config->attention_bias;
 }
 
+// Families that build on these four call their `configure` with no memory.
 static void configure_llama(Settings *settings, Config *config, void *memory) {
     (void)memory;
     config_read(settings, 1, config);

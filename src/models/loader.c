@@ -101,8 +101,8 @@ static void add_mean(const Loader *loader, const TensorRole *role, double *sum, 
     free(values);
 }
 
-// Flash Next's norms average 1.2, and so 0.2 when they are stored less 1. Without a back end this reads none,
-// and means nothing.
+// Trained norms average near 1 (Flash Next's 1.2), and so near 0 when they are stored less 1. Without a back
+// end this reads none, and means nothing.
 static bool norms_look_centred(Loader loader, const TensorRole *const *norms) {
     double sum = 0;
     int count = 0;
@@ -312,9 +312,10 @@ static float plain_value(const Loader *loader, const TensorRole *role, float sto
         return stored / sqrtf((float)loader->config->hidden_size);
     case VALUES_LOG_RATE:
         return loader->gguf ? stored : -expf(stored);
-    default:
-        return stored;
+    case VALUES_PLAIN:
+        break;
     }
+    return stored;
 }
 
 static const Vector *load_floats(Loader *loader, const TensorRole *role, const char *name, Shape shape,

@@ -16,7 +16,8 @@ typedef struct Quirks {
     bool centred_norms;       // transformers stores a norm's weight less 1; its converters add the 1
     bool adjacent_pairs;      // GGUF puts the two rows of each rotary pair side by side
     bool post_attention_norm; // GGUF's name for the feed-forward norm
-    // NULL if all of MLX's converters add that 1. Else a list, ended by NULL, of norms whose values tell.
+    // NULL if all of MLX's converters add that 1. Else the norms whose mean tells: borrowed, and ended by
+    // NULL.
     const TensorRole *const *telling_norms;
 } Quirks;
 

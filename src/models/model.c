@@ -261,12 +261,8 @@ static void run_head(const Model *model, const Step *step) {
         .parts = {{.matrix = model->head, .output = model->logits}},
     };
     backend->ops->matmul(backend, &head);
-    if (model->config.logit_cap > 0) {
-        TransformOp cap = transform_of(model->logits, model->logits);
-        cap.input_scale = 1 / model->config.logit_cap;
-        cap.activation = ACTIVATION_TANH;
-        cap.output_scale = model->config.logit_cap;
-        backend->ops->transform(backend, &cap);
+    if (model->family->adjust_logits) {
+        model->family->adjust_logits(model->memory, &model->stream, model->logits);
     }
     if (step->samplings) {
         backend->ops->sample(backend, model->logits);

@@ -19,7 +19,7 @@ typedef struct TensorRole {
     bool bare;           // no ".weight" follows
     bool is_table;       // its rows are looked up, and not multiplied
     StoredValues values;
-    const struct TensorRole *gate; // NULL, or the matrix with which this one shares its input
+    const struct TensorRole *gate; // borrowed; of an up matrix, the gate that must be rotated as it is
 } TensorRole;
 
 typedef struct GatedRoles {
