@@ -3,6 +3,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(dunlin_arm64 LANGUAGES C)
 enable_testing()
+set(TEST_SIZE "*" CACHE STRING "Which op tests to run: small, large or *")
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
@@ -45,9 +46,9 @@ foreach(source ${OP_TESTS})
     target_link_libraries(${name} PRIVATE rig)
     # Emulation is slow. Exact arithmetic is portable C, and the two sets differ only in their matmuls.
     if(name STREQUAL test_ops_matmul)
-        add_test(NAME ${name} COMMAND ${name} "*/shipped/*")
+        add_test(NAME ${name} COMMAND ${name} "*/shipped/${TEST_SIZE}/*")
         set_property(TEST ${name} PROPERTY COST 1) # the longest starts first
     else()
-        add_test(NAME ${name} COMMAND ${name} "cpu-neon/shipped/*")
+        add_test(NAME ${name} COMMAND ${name} "cpu-neon/shipped/${TEST_SIZE}/*")
     endif()
 endforeach()
